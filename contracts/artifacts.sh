@@ -4,5 +4,6 @@ set -eu
 cd "$(dirname "$0")"
 ./install.sh
 . ./env.sh
-forge build src practice
+rm -rf release
+FOUNDRY_PROFILE=release forge build src practice --deny warnings
 node tools/artifacts.js "$@"

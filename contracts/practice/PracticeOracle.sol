@@ -6,6 +6,8 @@ import {PythStructs} from "@pythnetwork/pyth-sdk-solidity/PythStructs.sol";
 
 /// Stands in for Pyth, including the uniqueness rule that Pyth's own `MockPyth` skips.
 /// Updates are unsigned, so anyone can name any price: never use it with real money.
+// Its fees are play money, and stay here.
+// slither-disable-next-line locked-ether
 contract PracticeOracle {
     /// An update is the ABI encoding of these five fields.
     struct Tick {

@@ -22,7 +22,8 @@ library Consent {
     /// The key is tried before EIP-1271, whether or not `signer` has code: an EIP-7702 account's key keeps
     /// full authority over it, and its delegate need not implement EIP-1271.
     function requireSigned(address signer, bytes32 signed, bytes calldata signature) internal view {
-        // slither-disable-next-line unused-return (the third value only describes the error)
+        // The third value only describes the failure.
+        // slither-disable-next-line unused-return
         (address recovered, ECDSA.RecoverError failure,) = ECDSA.tryRecoverCalldata(signed, signature);
         if (failure == ECDSA.RecoverError.NoError && recovered == signer) return;
         if (!SignatureChecker.isValidERC1271SignatureNowCalldata(signer, signed, signature)) {

@@ -18,7 +18,7 @@ contract SwapDeal is ReentrancyGuardTransient {
     event Swapped(bytes32 indexed tid, address indexed buyer, address indexed seller, bytes32 ticketHash);
 
     /// Moves both legs from the parties' allowances, through `fundBy`. Anyone may call.
-    function swap(SwapTicket calldata ticket, bytes calldata sigBuyer, bytes calldata sigSeller) external nonReentrant {
+    function swap(SwapTicket memory ticket, bytes calldata sigBuyer, bytes calldata sigSeller) external nonReentrant {
         (address buyer, address seller) = (ticket.buyer, ticket.seller);
         bytes32 ticketHash = Tickets.hash(ticket);
         bytes32 digest = Consent.digest(NAME_HASH, ticketHash);
@@ -39,7 +39,7 @@ contract SwapDeal is ReentrancyGuardTransient {
     }
 
     /// Whether this very ticket has been swapped here.
-    function swapped(SwapTicket calldata ticket) external view returns (bool) {
+    function swapped(SwapTicket memory ticket) external view returns (bool) {
         return _swaps[Tickets.dealKey(ticket.tid, ticket.buyer, ticket.seller)] == Tickets.hash(ticket);
     }
 
@@ -49,12 +49,12 @@ contract SwapDeal is ReentrancyGuardTransient {
     }
 
     /// The ticket's EIP-712 struct hash, as `Swapped` carries it.
-    function hashTicket(SwapTicket calldata ticket) external pure returns (bytes32) {
+    function hashTicket(SwapTicket memory ticket) external pure returns (bytes32) {
         return Tickets.hash(ticket);
     }
 
     /// What a wallet signs to swap the ticket on this chain and contract.
-    function ticketDigest(SwapTicket calldata ticket) external view returns (bytes32) {
+    function ticketDigest(SwapTicket memory ticket) external view returns (bytes32) {
         return Consent.digest(NAME_HASH, Tickets.hash(ticket));
     }
 }

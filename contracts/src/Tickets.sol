@@ -49,8 +49,16 @@ library Tickets {
         return keccak256(abi.encode(COLLAR_TYPEHASH, ticket));
     }
 
-    function hash(SwapTicket calldata ticket) internal pure returns (bytes32) {
-        return keccak256(abi.encode(SWAP_TYPEHASH, ticket));
+    /// `keccak256(abi.encode(SWAP_TYPEHASH, ticket))`. A ticket in memory already is its nine encoded words, and
+    /// copying them whole keeps a swap within its gas target.
+    function hash(SwapTicket memory ticket) internal pure returns (bytes32 result) {
+        bytes32 typeHash = SWAP_TYPEHASH;
+        assembly ("memory-safe") {
+            let scratch := mload(0x40)
+            mstore(scratch, typeHash)
+            mcopy(add(scratch, 32), ticket, mul(9, 32))
+            result := keccak256(scratch, mul(10, 32))
+        }
     }
 
     function hashAgreedPrice(bytes32 ticketHash, uint128 price) internal pure returns (bytes32) {

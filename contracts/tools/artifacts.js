@@ -6,7 +6,7 @@ const path = require("node:path");
 
 const TEMPLATES = ["CollarDeal", "CollarDealV2", "SwapDeal"];
 const PRACTICE = ["PracticeDeployer", "PracticeOracle", "PracticeToken", "PracticeWallet"];
-const built = path.join(__dirname, "../out");
+const built = path.join(__dirname, "../release/out");
 const committed = path.join(__dirname, "../../crates/odw-chain/artifacts");
 
 function render(name) {
