@@ -12,20 +12,28 @@ if [ ! -e ".venv/slither-$slither_version" ]; then
   touch ".venv/slither-$slither_version"
 fi
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# forge exits 0 when it finds no test to run.
+run_tests() {
+  forge test "$@" >"$scratch/log" 2>&1 || { cat "$scratch/log"; return 1; }
+  grep -E ': [1-9][0-9]* tests passed, 0 failed, 0 skipped' "$scratch/log" || { cat "$scratch/log"; return 1; }
+}
+
 echo "== format and lint"
 forge fmt --check src practice test
-forge lint src practice test --deny warnings
+# Linting caches output without bytecode, in which a later `forge test` would find no tests.
+FOUNDRY_OUT="$scratch/out" FOUNDRY_CACHE_PATH="$scratch/cache" forge lint src practice test --deny warnings
 
 echo "== artifacts"
 ./artifacts.sh --check
 
 echo "== tests"
-forge test --deny warnings --no-match-contract '^GasTest$'
+run_tests --deny warnings --no-match-contract '^GasTest$'
 
 echo "== gas"
-# A filter that matches nothing exits 0, so make sure that this one finds the targets.
-forge test --list --match-contract '^GasTest$' | grep is_within_its_target >/dev/null
-forge test --isolate --match-contract '^GasTest$' --gas-snapshot-check true --gas-snapshot-emit false
+run_tests --isolate --match-contract '^GasTest$' --gas-snapshot-check true --gas-snapshot-emit false
 
 echo "== slither"
 # It reads the release build that the artifacts were just compared with.
