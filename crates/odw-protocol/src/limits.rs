@@ -1,0 +1,30 @@
+//! The wire's limits. They are published to subscribers, so tightening one breaks their clients.
+
+use crate::Millis;
+
+/// The longest signed string.
+pub const BODY_MAX_BYTES: usize = 4_000;
+/// The longest socket message or HTTP request body.
+pub const MESSAGE_MAX_BYTES: usize = 64 * 1024;
+/// The most arrays and objects that may enclose a value.
+pub const NESTING_MAX_LEVELS: usize = 32;
+/// How far a signed time may be from the relay's.
+pub const SKEW_MAX_MS: Millis = 300_000;
+/// The sliding window of the rate and edge limits.
+pub const RATE_WINDOW_MS: Millis = 10_000;
+/// Accepted frames per window, key and conversation, unless the carrier sets another figure.
+pub const RATE_DEFAULT_FRAMES: u32 = 30;
+/// Connections and registry posts per window and address, and CALLs per window and key, by default.
+pub const EDGE_DEFAULT_REQUESTS: u32 = 100;
+/// How long a call rings.
+pub const RING_MAX_MS: Millis = 120_000;
+/// How long a line stays open without a frame.
+pub const IDLE_MAX_MS: Millis = 3_600_000;
+/// How often the relay pings a socket.
+pub const PING_EVERY_MS: Millis = 5_000;
+/// How long a socket may be silent.
+pub const SILENCE_MAX_MS: Millis = 30_000;
+/// The most rows in one page of a list.
+pub const PAGE_MAX_ROWS: usize = 500;
+/// The longest wait of a long poll.
+pub const WAIT_MAX_MS: Millis = 30_000;

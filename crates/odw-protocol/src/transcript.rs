@@ -1,0 +1,165 @@
+//! A conversation replayed by someone who does not trust the relay: a handset, or an auditor.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Authority, CloseReason, ConvId, Conversation, Outcome, Party, PublicKey, Refusal, Seq, Signature, Stamp,
+    VerifiedFrame, Verifier,
+    message::{Delivery, Sync},
+    verb::{Body, Call, Greeting},
+};
+
+/// Something that an honest relay never delivers.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// Frames are missing or out of order.
+    #[error("frame {expected} is missing or out of order: frame {found} stands in its place")]
+    Gap {
+        /// The frame that should have come.
+        expected: Seq,
+        /// The one that came.
+        found: Seq,
+    },
+    /// The relay has told two stories about one frame.
+    #[error("frame {0} has two different chain values: the relay forked the transcript")]
+    Fork(Seq),
+    /// The relay has lost frames that it delivered.
+    #[error("frame {held} was delivered, but the relay's record now ends at frame {claimed}")]
+    Rollback {
+        /// The last frame that we hold.
+        held: Seq,
+        /// The last that the relay admits.
+        claimed: Seq,
+    },
+    /// One frame does not hold up.
+    #[error("frame {seq}: {problem}")]
+    Frame {
+        /// The frame.
+        seq: Seq,
+        /// What is wrong with it.
+        problem: String,
+    },
+}
+
+fn fault(seq: Seq, problem: impl ToString) -> Fault {
+    Fault::Frame { seq, problem: problem.to_string() }
+}
+
+/// A frame that has passed every check.
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// The frame.
+    pub frame: VerifiedFrame,
+    /// Its place in the record.
+    pub stamp: Stamp,
+    /// Its sender, or `None` for a supervisor.
+    pub from: Option<Party>,
+    /// What it completed.
+    pub outcome: Option<Outcome>,
+}
+
+/// The checked record of one conversation so far.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Transcript {
+    conversation: Conversation,
+    call: Call,
+    pickup: Option<Greeting>,
+    #[serde(skip)]
+    verifiers: Vec<Verifier>,
+}
+
+impl Transcript {
+    /// Starts from a conversation's first frame.
+    pub fn begin(first: &Delivery, relay: &Verifier) -> Result<(Self, Step), Fault> {
+        let frame = verify(first, 1, &[])?;
+        let conversation = Conversation::for_call(&frame, first.rts).map_err(|_| fault(1, "it is not a valid CALL"))?;
+        let Body::Call(call) = &frame.body else { unreachable!("`for_call` takes only a CALL") };
+        let mut transcript = Self { conversation, call: (**call).clone(), pickup: None, verifiers: Vec::new() };
+        let step = transcript.admit(frame, first, relay)?;
+        Ok((transcript, step))
+    }
+
+    /// Checks the next frame's number, signature, chain value, receipt and time, and that the rules allow it.
+    /// After a fault, the transcript is as it was.
+    pub fn accept(&mut self, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
+        if self.verifiers.is_empty() {
+            self.verifiers = self.conversation.parties().map(Verifier::new).into();
+        }
+        let frame = verify(delivery, self.conversation.head().seq + 1, &self.verifiers)?;
+        self.admit(frame, delivery, relay)
+    }
+
+    fn admit(&mut self, frame: VerifiedFrame, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
+        let (seq, head) = (delivery.seq, self.conversation.head());
+        if delivery.conv != self.conversation.id() || frame.conv != delivery.conv {
+            return Err(fault(seq, "it belongs to another conversation"));
+        }
+        if delivery.chain != head.chain.extend(&delivery.sig) {
+            return Err(fault(seq, "its chain value does not follow from the frames before it"));
+        }
+        match delivery.receipt {
+            Some(receipt) => check_receipt(delivery.conv, delivery.stamp(), &receipt, relay)?,
+            None if frame.verb.is_receipted() => return Err(fault(seq, "the relay's receipt is missing")),
+            None => {}
+        }
+        if delivery.rts < head.rts {
+            return Err(fault(seq, format!("its relay time is earlier than that of frame {}", head.seq)));
+        }
+        let broken = |refusal: Refusal| fault(seq, format!("the rules refuse it ({}): {refusal}", refusal.code()));
+        if frame.body.greeting().and_then(|greeting| greeting.relay_pk).is_some_and(|named| named != relay.key()) {
+            return Err(fault(seq, "its sender named another relay as the notary"));
+        }
+        let ruling = self.conversation.judge(&frame, delivery.rts, &Authority::Unknown).map_err(broken)?;
+        let outcome = self.conversation.apply(&frame, &ruling);
+        if let Body::Pickup(greeting) = &frame.body {
+            self.pickup = Some(greeting.clone());
+        }
+        Ok(Step { frame, stamp: ruling.stamp, from: ruling.from, outcome })
+    }
+
+    /// Checks a sync that was sent after every frame that this transcript holds.
+    pub fn check_sync(&self, sync: &Sync, relay: &Verifier) -> Result<(), Fault> {
+        check_receipt(self.conversation.id(), sync.stamp(), &sync.receipt, relay)?;
+        let head = self.conversation.head();
+        if sync.seq < head.seq {
+            Err(Fault::Rollback { held: head.seq, claimed: sync.seq })
+        } else if sync.seq == head.seq && sync.stamp() != head {
+            Err(Fault::Fork(head.seq))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Closes the conversation because the relay says that it timed out.
+    pub fn time_out(&mut self) {
+        self.conversation.close(CloseReason::TimedOut);
+    }
+
+    /// The state machine.
+    pub fn conversation(&self) -> &Conversation {
+        &self.conversation
+    }
+
+    /// The CALL.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// What a party showed in its CALL or PICKUP.
+    pub fn greeting(&self, party: Party) -> Option<&Greeting> {
+        if party == Party::Caller { Some(&self.call.greeting) } else { self.pickup.as_ref() }
+    }
+}
+
+fn verify(delivery: &Delivery, expected: Seq, known: &[Verifier]) -> Result<VerifiedFrame, Fault> {
+    if delivery.seq != expected {
+        return Err(Fault::Gap { expected, found: delivery.seq });
+    }
+    delivery.frame().verify(known).map_err(|refused| fault(expected, refused.0))
+}
+
+fn check_receipt(conv: ConvId, stamp: Stamp, receipt: &Signature, relay: &Verifier) -> Result<(), Fault> {
+    let key: PublicKey = relay.key();
+    let genuine = relay.verifies(&stamp.receipt_text(conv), receipt);
+    if genuine { Ok(()) } else { Err(fault(stamp.seq, format!("its receipt is not signed by relay {}", key.short()))) }
+}

@@ -1,0 +1,133 @@
+//! Who is listening: sockets and long polls, and what each may see.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use odw_disk::DiskError;
+use odw_protocol::{
+    ConvId, PublicKey, Refusal, Seq, Standing,
+    message::{FromRelay, Presence, Sync},
+};
+use tokio::sync::oneshot;
+
+use super::Exchange;
+use crate::{
+    Failure,
+    history::Snapshot,
+    outbox::{Item, Outbox},
+};
+
+/// A socket whose key has signed the hello.
+#[derive(Debug)]
+pub struct Socket {
+    pub id: u64,
+    pub pk: PublicKey,
+    pub supervise: bool,
+    pub drop_quotes: bool,
+    pub outbox: Outbox,
+}
+
+impl Exchange {
+    pub fn tell(&mut self, socket: &Arc<Socket>, message: &FromRelay) {
+        self.announcements.push((Arc::clone(socket), message.into()));
+    }
+
+    /// Queues an item for both parties, and for their supervisors' sockets that asked for it or sent it.
+    pub(super) fn announce(
+        &mut self,
+        parties: [PublicKey; 2],
+        who: &[Standing; 2],
+        sender: Option<PublicKey>,
+        item: &Item,
+    ) {
+        let audience = [Some(parties[0]), Some(parties[1]), who[0].supervisor, who[1].supervisor];
+        for (index, key) in audience.iter().enumerate().filter(|(index, key)| !audience[..*index].contains(key)) {
+            let Some(seat) = key.and_then(|key| self.seats.get_mut(&key)) else { continue };
+            for socket in seat.sockets.iter().filter(|socket| index < 2 || socket.supervise || *key == sender) {
+                self.announcements.push((Arc::clone(socket), item.clone()));
+            }
+            // A woken poll asks again, so it sees this only once it is stored.
+            seat.watchers.clear();
+        }
+    }
+
+    pub fn connect(&mut self, socket: Arc<Socket>) -> Result<(), DiskError> {
+        let agents = if socket.supervise { self.registry.agents_of(&self.journal, socket.pk)? } else { Vec::new() };
+        let open: BTreeSet<_> = agents.into_iter().chain([socket.pk]).flat_map(|key| self.open_lines(key)).collect();
+        let convs = open.into_iter().map(|conv| self.sync(conv)).collect::<Result<_, _>>()?;
+        self.tell(&socket, &FromRelay::Welcome { convs });
+        let seat = self.seats.entry(socket.pk).or_default();
+        seat.sockets.push(Arc::clone(&socket));
+        if seat.sockets.len() == 1 {
+            self.present(socket.pk, &Presence { connected: Some(true), ..Presence::default() });
+        }
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, socket: &Socket) {
+        let seat = self.seats.entry(socket.pk).or_default();
+        seat.sockets.retain(|other| other.id != socket.id);
+        if seat.sockets.is_empty() {
+            self.present(socket.pk, &Presence { connected: Some(false), ..Presence::default() });
+        }
+        for conv in self.open_lines(socket.pk) {
+            let line = self.line(conv);
+            let party = line.conversation.party(socket.pk).expect("it is one of this key's conversations");
+            if line.quote_sockets[party as usize] == Some(socket.id) && line.conversation.kill_quote(party) {
+                let _ = self.attempt(|exchange| Ok(exchange.push_sync(conv)?));
+            }
+        }
+    }
+
+    pub fn close_sockets(&self) {
+        self.seats.values().flat_map(|seat| &seat.sockets).for_each(|socket| socket.outbox.close());
+    }
+
+    pub(super) fn open_lines(&self, key: PublicKey) -> Vec<ConvId> {
+        self.seats.get(&key).into_iter().flat_map(|seat| seat.open.iter().copied()).collect()
+    }
+
+    /// Passes a key's presence to its counterparty on the conversation named, or on all that are open.
+    pub fn present(&mut self, key: PublicKey, presence: &Presence) {
+        for conv in self.open_lines(key).into_iter().filter(|conv| presence.conv.is_none_or(|named| named == *conv)) {
+            let [caller, callee] = self.lines[&conv].conversation.parties();
+            let message = FromRelay::Presence(Presence { conv: Some(conv), pk: Some(key), ..presence.clone() });
+            let other = self.seats.get(if key == caller { &callee } else { &caller });
+            for socket in other.into_iter().flat_map(|seat| &seat.sockets) {
+                self.announcements.push((Arc::clone(socket), (&message).into()));
+            }
+        }
+    }
+
+    /// Where a conversation stands. With a `reader`, only for its parties and their supervisors.
+    pub fn snapshot(&mut self, conv: ConvId, reader: Option<PublicKey>) -> Result<Snapshot, Failure> {
+        if !self.fetch(conv)? {
+            return Err(Refusal::UnknownConv.into());
+        }
+        let parties = self.line(conv).conversation.parties();
+        let standings = self.standings(parties)?;
+        if reader.is_some_and(|key| !parties.contains(&key) && standings.iter().all(|s| s.supervisor != reader)) {
+            return Err(Refusal::UnknownConv.into());
+        }
+        self.reap(conv, &standings)?;
+        Ok(Snapshot { sync: self.sync(conv)?, unshipped: self.line(conv).logged.iter().copied().collect() })
+    }
+
+    pub fn resume(&mut self, socket: Arc<Socket>, conv: ConvId, after: Seq) -> Result<(), Failure> {
+        let snapshot = self.snapshot(conv, Some(socket.pk))?;
+        self.announcements.push((socket, Item::Replay(Box::new(snapshot), after)));
+        Ok(())
+    }
+
+    /// One page, and one row more, of a key's conversations, each with its cursor.
+    pub fn inbox(&mut self, key: PublicKey, after: u64) -> Result<Vec<(u64, Sync)>, Failure> {
+        let found = self.journal.inbox(key, after)?;
+        found.into_iter().map(|(id, conv)| Ok((id, self.snapshot(conv, None)?.sync))).collect()
+    }
+
+    /// Resolves at the key's next event.
+    pub fn watch(&mut self, key: PublicKey) -> oneshot::Receiver<()> {
+        let (watcher, woken) = oneshot::channel();
+        self.seats.entry(key).or_default().watchers.push(watcher);
+        woken
+    }
+}

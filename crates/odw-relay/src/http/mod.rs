@@ -1,0 +1,151 @@
+//! The HTTP interface. Every refusal is `{code, error}` with a 4xx or 503 status.
+
+mod private;
+mod public;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Json as Body, Router,
+    body::Bytes,
+    extract::{
+        ConnectInfo, FromRequest, FromRequestParts, Query, Request, State, WebSocketUpgrade,
+        ws::rejection::WebSocketUpgradeRejection,
+    },
+    http::{StatusCode, request::Parts},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+    serve::ListenerExt,
+};
+use odw_protocol::{
+    Refusal,
+    limits::{MESSAGE_MAX_BYTES, PAGE_MAX_ROWS},
+    message::{Page, Reject},
+};
+use serde::de::DeserializeOwned;
+use tokio::net::TcpListener;
+
+use crate::{Shared, socket, window::Approach};
+
+type App = State<Arc<Shared>>;
+
+/// A quote fits, and an idle socket holds no more.
+const SOCKET_READ_BYTES: usize = 1024;
+const SOCKET_WRITE_BYTES: usize = 16 * 1024;
+
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let routes = Router::new()
+        .route("/ws", get(upgrade))
+        .route("/status", get(public::status))
+        .route("/send", post(private::send))
+        .route("/pub/cdp_msg", get(private::transcript))
+        .route("/pub/inbox", get(private::inbox))
+        .route("/pub/directory", get(public::directory))
+        .route("/pub/mandates", get(public::mandates))
+        .route("/pub/revocations", get(public::revocations))
+        .route("/reg/{kind}", post(public::register))
+        .fallback(async || Refused::not_found())
+        .method_not_allowed_fallback(async || {
+            Refused::other(StatusCode::METHOD_NOT_ALLOWED, "malformed", "wrong method")
+        })
+        .layer(axum::extract::DefaultBodyLimit::max(MESSAGE_MAX_BYTES))
+        .with_state(shared);
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    if let Err(error) = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await {
+        tracing::error!("the listener failed: {error}");
+    }
+}
+
+async fn upgrade(
+    State(shared): App,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Refused> {
+    let request = request.map_err(|rejection| Refusal::Malformed(rejection.body_text()))?;
+    shared.edge.admit(peer.ip(), Approach::Connect, (shared.config.clock)())?;
+    Ok(request
+        .read_buffer_size(SOCKET_READ_BYTES)
+        .write_buffer_size(SOCKET_WRITE_BYTES)
+        .max_message_size(MESSAGE_MAX_BYTES)
+        .max_frame_size(MESSAGE_MAX_BYTES)
+        .on_upgrade(|ws| Box::pin(socket::serve(ws, shared))))
+}
+
+pub struct Refused(StatusCode, Reject);
+
+impl Refused {
+    fn other(status: StatusCode, code: &str, error: &str) -> Self {
+        Self(status, Reject { conv: None, n: None, code: code.into(), error: error.into() })
+    }
+
+    fn not_found() -> Self {
+        Self::other(StatusCode::NOT_FOUND, "not_found", "there is nothing at this path")
+    }
+
+    fn addressed((refusal, reject): (Refusal, Reject)) -> Self {
+        Self(Self::from(refusal).0, reject)
+    }
+}
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
+            Refusal::BadSignature | Refusal::ClockSkew { .. } => StatusCode::UNAUTHORIZED,
+            Refusal::WrongSender | Refusal::Unregistered | Refusal::Suspended => StatusCode::FORBIDDEN,
+            Refusal::NotSupervisor | Refusal::MandateInvalid(_) | Refusal::Halted => StatusCode::FORBIDDEN,
+            Refusal::UnknownConv | Refusal::UnknownCallee => StatusCode::NOT_FOUND,
+            Refusal::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Refusal::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::CONFLICT,
+        };
+        Self(status, Reject::new(&refusal, None, None))
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        (self.0, Body(self.1)).into_response()
+    }
+}
+
+/// A query string, with our kind of refusal.
+struct Params<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
+        let query = Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::Malformed(rejection.body_text()))?;
+        Ok(Self(query.0))
+    }
+}
+
+/// A request body of UTF-8 text within the size limit.
+struct Text(String);
+
+impl<S: Send + Sync> FromRequest<S> for Text {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Refused::other(status, "too_large", "a request may hold 64 KiB"),
+            _ => Refusal::Malformed(rejection.body_text()).into(),
+        })?;
+        let text = str::from_utf8(&bytes).map_err(|_| Refusal::Malformed("the request is not UTF-8".into()))?;
+        Ok(Self(odw_protocol::text::without_bom(text).to_owned()))
+    }
+}
+
+/// A list cursor. SQL integers are signed, and no row lies beyond them.
+fn cursor(after: Option<u64>) -> u64 {
+    after.unwrap_or(0).min(i64::MAX.unsigned_abs())
+}
+
+/// Makes a page from up to one row more than it holds, each with its cursor.
+fn page<Row, Cursor: Clone>(mut found: Vec<(Cursor, Row)>) -> Page<Row, Cursor> {
+    let next = (found.len() > PAGE_MAX_ROWS).then(|| found[PAGE_MAX_ROWS - 1].0.clone());
+    found.truncate(PAGE_MAX_ROWS);
+    Page { rows: found.into_iter().map(|(_, row)| row).collect(), next }
+}

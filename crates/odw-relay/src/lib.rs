@@ -1,0 +1,175 @@
+//! The carrier: it sequences, notarises and records conversations.
+//!
+//! Socket tasks parse and verify frames in parallel. One sequencer thread decides them in batches, syncs each batch to
+//! the journal, and only then announces it. A shipper thread copies the journal to the record behind them.
+//!
+//! The relay never signs for a subscriber, never reads a price for a decision, and never tells anyone of a frame that
+//! a power cut could erase.
+
+mod exchange;
+mod history;
+mod http;
+mod journal;
+mod outbox;
+mod record;
+mod registry;
+mod sequencer;
+mod shipper;
+mod socket;
+mod window;
+
+use std::{fs::File, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use odw_disk::{DiskError, KeyFile};
+use odw_protocol::{Millis, PublicKey, Refusal, limits};
+use tokio::{net::TcpListener, task::JoinHandle};
+
+use crate::{
+    exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, window::Edge,
+};
+
+/// The source of relay time.
+pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
+
+/// How to run a relay.
+#[derive(Clone)]
+pub struct Config {
+    /// The folder of the journal and the record. An empty one is initialised.
+    pub data: PathBuf,
+    /// Where to listen. Port 0 picks a free one.
+    pub listen: SocketAddr,
+    /// The relay's key file, created if missing. By default it is in `data`.
+    pub key: Option<PathBuf>,
+    /// Accepted frames per 10 s, key and conversation. 0 is no limit.
+    pub rate_limit: u32,
+    /// Connections and registry posts per 10 s and address, and CALLs per 10 s and key. 0 is no limit.
+    pub edge_limit: u32,
+    /// Relay time.
+    pub clock: Clock,
+}
+
+impl Config {
+    /// The published defaults, on a free loopback port.
+    pub fn new(data: impl Into<PathBuf>) -> Self {
+        Self {
+            data: data.into(),
+            listen: ([127, 0, 0, 1], 0).into(),
+            key: None,
+            rate_limit: limits::RATE_DEFAULT_FRAMES,
+            edge_limit: limits::EDGE_DEFAULT_REQUESTS,
+            clock: Arc::new(odw_disk::wall_clock),
+        }
+    }
+}
+
+/// Why a relay could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// Its files could not be used.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// Its address could not be used.
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    /// Starting would break the promises of earlier receipts.
+    #[error("{0}")]
+    WouldFork(String),
+}
+
+/// Why a request got no result. A storage failure also undoes the rest of its batch.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Storage(DiskError),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<DiskError> for Failure {
+    fn from(error: DiskError) -> Self {
+        Self::Storage(error)
+    }
+}
+
+/// What every socket and HTTP request can reach.
+pub(crate) struct Shared {
+    pub config: Config,
+    pub relay_pk: PublicKey,
+    pub sequencer: Sequencer,
+    pub history: History,
+    pub edge: Edge,
+}
+
+/// A running relay.
+pub struct Relay {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    server: JoinHandle<()>,
+    shipper: Shipper,
+    _lock: File,
+}
+
+impl Relay {
+    /// Recovers the journal and starts to serve. The record need not be available.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        odw_disk::create_private_dir(&config.data)?;
+        let lock = odw_disk::lock(&config.data)?;
+        let (journal_path, record_path) = (config.data.join("journal.db"), config.data.join("record.db"));
+        if record_path.is_file() && !journal_path.exists() {
+            let missing = journal_path.display();
+            return Err(StartError::WouldFork(format!("{missing} is missing though a record exists; put it back")));
+        }
+        let journal = Journal::open(&journal_path)?;
+        let key_path = config.key.clone().unwrap_or_else(|| config.data.join("relay.key"));
+        let pinned = journal.relay_key()?;
+        let key = (key_path.exists() || pinned.is_none()).then(|| KeyFile::open_or_create(&key_path, None));
+        let key = key.transpose()?.filter(|key| pinned.is_none_or(|pk| pk == key.public())).ok_or_else(|| {
+            StartError::WouldFork(format!("{} is not the key that notarised this journal", key_path.display()))
+        })?;
+        let relay_pk = key.public();
+        journal.pin_relay_key(relay_pk)?;
+
+        let listen = |error| StartError::Listen(config.listen, error);
+        let listener = TcpListener::bind(config.listen).await.map_err(listen)?;
+        let address = listener.local_addr().map_err(listen)?;
+        let progress = Arc::default();
+        let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress))?;
+        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), progress);
+        let shared = Arc::new(Shared {
+            relay_pk,
+            sequencer: Sequencer::start(exchange, config.clock.clone()),
+            history: History::new(journal_path, record_path),
+            edge: Edge::new(config.edge_limit),
+            config,
+        });
+        let server = tokio::spawn(http::serve(listener, Arc::clone(&shared)));
+        Ok(Self { address, shared, server, shipper, _lock: lock })
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Its base URL.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The key that signs its receipts.
+    pub fn public_key(&self) -> PublicKey {
+        self.shared.relay_pk
+    }
+
+    /// Finishes the frames in hand, closes every socket and ships what it can. Killing the process is just as safe.
+    pub async fn stop(self) {
+        self.server.abort();
+        let _ = self.server.await;
+        self.shared.sequencer.stop().await;
+        self.shipper.stop().await;
+    }
+}

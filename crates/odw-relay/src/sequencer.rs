@@ -1,0 +1,113 @@
+//! The one thread that orders everything: decide a batch, store it, then announce it.
+//!
+//! While one batch is being synced the next gathers in the queue, so batches grow with load and need no timer.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use odw_protocol::{
+    PublicKey, Refusal, VerifiedFrame,
+    message::{FromRelay, Presence, Reject},
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Clock, Failure,
+    exchange::{Exchange, Socket},
+    outbox::Item,
+};
+
+/// Senders wait when this many commands are queued.
+const QUEUE_MAX_COMMANDS: usize = 4096;
+const BATCH_MAX_COMMANDS: usize = 1024;
+const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(250);
+
+/// Delivers a result once its batch is stored, or reports that it was not.
+type Answer = Box<dyn FnOnce(bool) + Send>;
+type Task = Box<dyn FnOnce(&mut Exchange) -> Answer + Send>;
+
+pub enum Command {
+    Frame(Box<VerifiedFrame>, Arc<Socket>),
+    /// A refusal that needed no state. It queues like a frame, so that a socket's answers keep their order.
+    Reject(Reject, Arc<Socket>),
+    Presence(PublicKey, Presence),
+    Disconnect(Arc<Socket>),
+    Task(Task),
+    Stop(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Sequencer(mpsc::Sender<Command>);
+
+impl Sequencer {
+    pub fn start(exchange: Exchange, clock: Clock) -> Self {
+        let (sender, commands) = mpsc::channel(QUEUE_MAX_COMMANDS);
+        thread::spawn(move || run(exchange, commands, &clock));
+        let housekeeper = Self(sender.clone());
+        tokio::spawn(async move {
+            while !housekeeper.0.is_closed() {
+                tokio::time::sleep(HOUSEKEEPING_EVERY).await;
+                let _ = housekeeper.ask(|exchange| Ok(exchange.keep_house()?)).await;
+            }
+        });
+        Self(sender)
+    }
+
+    /// Returns whether the sequencer is still running.
+    pub async fn send(&self, command: Command) -> bool {
+        self.0.send(command).await.is_ok()
+    }
+
+    /// Runs `task` in its turn. Its result comes back only once everything that it saw or wrote is on disk.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Exchange) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        let task: Task = Box::new(|exchange| {
+            let result = exchange.attempt(task);
+            Box::new(move |stored| drop(reply.send(if stored { result } else { Err(Refusal::Unavailable) })))
+        });
+        self.send(Command::Task(task)).await;
+        answer.await.unwrap_or(Err(Refusal::Unavailable))
+    }
+
+    pub async fn stop(&self) {
+        let (done, stopped) = oneshot::channel();
+        self.send(Command::Stop(done)).await;
+        let _ = stopped.await;
+    }
+}
+
+fn run(mut exchange: Exchange, mut commands: mpsc::Receiver<Command>, clock: &Clock) {
+    let (mut batch, mut answers, mut senders, mut stop) = (Vec::new(), Vec::new(), Vec::new(), None);
+    while stop.is_none() && commands.blocking_recv_many(&mut batch, BATCH_MAX_COMMANDS) > 0 {
+        exchange.begin(clock());
+        for command in batch.drain(..) {
+            match command {
+                Command::Frame(frame, socket) => {
+                    let (conv, n) = (Some(frame.conv), Some(frame.n));
+                    if let Err(refusal) = exchange.attempt(|exchange| exchange.submit(*frame, Some(&socket))) {
+                        exchange.tell(&socket, &FromRelay::Reject(Reject::new(&refusal, conv, n)));
+                    }
+                    senders.push((socket, conv, n));
+                }
+                Command::Reject(reject, socket) => {
+                    senders.push((Arc::clone(&socket), reject.conv, reject.n));
+                    exchange.tell(&socket, &FromRelay::Reject(reject));
+                }
+                Command::Presence(key, presence) => exchange.present(key, &presence),
+                Command::Disconnect(socket) => exchange.disconnect(&socket),
+                Command::Task(task) => answers.push(task(&mut exchange)),
+                Command::Stop(done) => stop = Some(done),
+            }
+        }
+        let stored = exchange.commit();
+        for (socket, conv, n) in senders.drain(..).filter(|_| !stored) {
+            socket.outbox.push(Item::from(&FromRelay::Reject(Reject::new(&Refusal::Unavailable, conv, n))));
+            socket.outbox.wake();
+        }
+        answers.drain(..).for_each(|answer| answer(stored));
+    }
+    exchange.close_sockets();
+    drop((exchange, commands, stop));
+}

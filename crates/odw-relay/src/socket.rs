@@ -1,0 +1,200 @@
+//! One WebSocket: the hello, then a reader that verifies frames and a writer that drains the outbox.
+//!
+//! The two run side by side, so a dealer who is slow to read can still withdraw a quote.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::extract::ws::{Message, WebSocket};
+use futures_util::{
+    SinkExt, StreamExt,
+    stream::{SplitSink, SplitStream},
+};
+use odw_protocol::{
+    Frame, Refusal, Seq, VerifiedFrame, Verifier,
+    limits::{PING_EVERY_MS, RATE_DEFAULT_FRAMES, SILENCE_MAX_MS},
+    message::{FromRelay, Hello, Presence, Reject, ToRelay, hello_text},
+};
+use tokio::time::{Instant, interval_at, timeout};
+
+use crate::{
+    Shared,
+    exchange::Socket,
+    history::Snapshot,
+    outbox::{Item, Outbox},
+    sequencer::Command,
+    window::Window,
+};
+
+type Sink = SplitSink<WebSocket, Message>;
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+pub async fn serve(ws: WebSocket, shared: Arc<Shared>) {
+    let (mut sink, mut stream) = ws.split();
+    // Boxed, like every rare step here, so that an idle socket does not pay for its state.
+    let greeting = Box::pin(timeout(Duration::from_millis(SILENCE_MAX_MS), greet(&mut sink, &mut stream, &shared)));
+    let Ok(Some((socket, verifier))) = greeting.await else { return };
+    let heard = AtomicBool::new(false);
+    tokio::select! {
+        biased;
+        () = socket.outbox.closed() => {}
+        _ = write(&mut sink, &socket.outbox, &shared) => {}
+        () = read(&mut stream, &socket, verifier, &shared, &heard) => {}
+        () = keep_alive(&socket.outbox, &heard) => {}
+    }
+    Box::pin(async {
+        shared.sequencer.send(Command::Disconnect(socket)).await;
+        let _ = timeout(Duration::from_secs(1), sink.close()).await;
+    })
+    .await;
+}
+
+async fn greet(
+    sink: &mut Sink,
+    stream: &mut SplitStream<WebSocket>,
+    shared: &Shared,
+) -> Option<(Arc<Socket>, Verifier)> {
+    let (nonce, relay_pk) = (odw_disk::nonce(), shared.relay_pk);
+    let challenge = FromRelay::Challenge { nonce: nonce.clone(), relay_pk, now: (shared.config.clock)() };
+    sink.send(Message::text(challenge.to_text())).await.ok()?;
+    let first = loop {
+        match stream.next().await?.ok()? {
+            Message::Ping(_) | Message::Pong(_) => {}
+            message => break message,
+        }
+    };
+    let welcomed = async {
+        let ToRelay::Hello(hello) = ToRelay::parse(first.to_text().unwrap_or_default())? else {
+            return Err(Refusal::Malformed("the first message must be a hello".into()));
+        };
+        let Hello { pk, sig, supervise, mandate, drop_quotes } = hello;
+        let verifier = Verifier::new(pk);
+        if !verifier.verifies(&hello_text(relay_pk, &nonce), &sig) {
+            return Err(Refusal::BadSignature);
+        }
+        let socket = Arc::new(Socket {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            pk,
+            supervise: supervise == Some(true) || mandate.is_some(),
+            drop_quotes: drop_quotes == Some(true),
+            outbox: Outbox::default(),
+        });
+        let joining = Arc::clone(&socket);
+        if let Err(refusal) = shared.sequencer.ask(|exchange| Ok(exchange.connect(joining)?)).await {
+            shared.sequencer.send(Command::Disconnect(socket)).await;
+            return Err(refusal);
+        }
+        Ok((socket, verifier))
+    };
+    match welcomed.await {
+        Ok(welcomed) => Some(welcomed),
+        Err(refusal) => {
+            let reject = FromRelay::Reject(Reject::new(&refusal, None, None));
+            sink.send(Message::text(reject.to_text())).await.ok()?;
+            sink.close().await.ok().and(None)
+        }
+    }
+}
+
+/// Verifies a frame that came from the holder of `verifier`'s key.
+pub fn verify_from(frame: Frame, verifier: &Verifier) -> Result<VerifiedFrame, (Refusal, Reject)> {
+    let (refusal, (conv, n)) = match frame.verify(std::slice::from_ref(verifier)) {
+        Ok(frame) if frame.signed.pk == verifier.key() => return Ok(frame),
+        Ok(frame) => (Refusal::WrongSender, (Some(frame.conv), Some(frame.n))),
+        Err(refused) => (refused.0, refused.1.claimed_address()),
+    };
+    let reject = Reject::new(&refusal, conv, n);
+    Err((refusal, reject))
+}
+
+async fn read(
+    stream: &mut SplitStream<WebSocket>,
+    socket: &Arc<Socket>,
+    verifier: Verifier,
+    shared: &Shared,
+    heard: &AtomicBool,
+) {
+    let mut presences = Window::default();
+    let refuse = |refusal: Refusal, conv| Command::Reject(Reject::new(&refusal, conv, None), Arc::clone(socket));
+    while let Some(Ok(message)) = stream.next().await {
+        heard.store(true, Ordering::Relaxed);
+        let parsed = match message {
+            Message::Text(text) => ToRelay::parse(&text).map_err(Refusal::from),
+            Message::Binary(_) => Err(Refusal::Malformed("messages must be text".into())),
+            Message::Close(_) => return,
+            Message::Ping(_) | Message::Pong(_) => continue,
+        };
+        let socket = Arc::clone(socket);
+        let command = match parsed {
+            Ok(ToRelay::Frame(frame)) => match verify_from(frame, &verifier) {
+                Ok(frame) => Command::Frame(Box::new(frame), socket),
+                Err((_, reject)) => Command::Reject(reject, socket),
+            },
+            Ok(ToRelay::Resume { conv, after }) => {
+                match Box::pin(shared.sequencer.ask(move |exchange| exchange.resume(socket, conv, after))).await {
+                    Ok(()) => continue,
+                    Err(refusal) => refuse(refusal, Some(conv)),
+                }
+            }
+            // Presence is a courtesy, so a flood of it is dropped without a word.
+            Ok(ToRelay::Presence(_)) if presences.admit(RATE_DEFAULT_FRAMES, (shared.config.clock)()).is_err() => {
+                continue;
+            }
+            Ok(ToRelay::Presence(presence)) => Command::Presence(socket.pk, Presence { connected: None, ..presence }),
+            Ok(ToRelay::Hello(_)) => refuse(Refusal::WrongState("this socket has already said hello"), None),
+            Err(refusal) => refuse(refusal, None),
+        };
+        if !shared.sequencer.send(command).await {
+            return;
+        }
+    }
+}
+
+async fn write(sink: &mut Sink, outbox: &Outbox, shared: &Shared) -> Result<(), axum::Error> {
+    loop {
+        for item in outbox.take().await {
+            match item {
+                Item::Text(text) => sink.feed(Message::Text(text)).await?,
+                Item::Replay(snapshot, after) => Box::pin(replay(sink, *snapshot, after, shared)).await?,
+                // A ping carries relay time, so that a handset's offset never drifts.
+                Item::Ping => sink.feed(Message::Ping((shared.config.clock)().to_string().into())).await?,
+            }
+        }
+        sink.flush().await?;
+    }
+}
+
+async fn replay(sink: &mut Sink, snapshot: Snapshot, mut after: Seq, shared: &Shared) -> Result<(), axum::Error> {
+    let last = loop {
+        match shared.history.frames(&snapshot, after).await {
+            Ok(page) if page.is_empty() => break FromRelay::Sync(snapshot.sync),
+            Ok(page) => {
+                after += page.len() as Seq;
+                for text in page {
+                    sink.feed(Message::text(text)).await?;
+                }
+            }
+            Err(refusal) => break FromRelay::Reject(Reject::new(&refusal, Some(snapshot.sync.conv), None)),
+        }
+    };
+    sink.feed(Message::text(last.to_text())).await
+}
+
+/// Pings, and returns when the socket has been silent for too long.
+async fn keep_alive(outbox: &Outbox, heard: &AtomicBool) {
+    let period = Duration::from_millis(PING_EVERY_MS);
+    let (mut ticks, mut silence) = (interval_at(Instant::now() + period, period), 0);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    while silence < SILENCE_MAX_MS {
+        ticks.tick().await;
+        silence = if heard.swap(false, Ordering::Relaxed) { 0 } else { silence + PING_EVERY_MS };
+        outbox.push(Item::Ping);
+        outbox.wake();
+    }
+}
