@@ -1,1 +1,36 @@
-//! x
+//! The customer's side of ODW. One handset per key owns the key, the socket, a durable ledger, relay time,
+//! confirmation and every deadline.
+//!
+//! Rust programs embed a [`Handset`]. Everything else talks to one through [`local`], its Unix socket. Both take the
+//! same [`api::Request`] and give the same [`api::Reply`].
+//!
+//! The handset never trusts the relay or the counterparty: it checks every frame, and builds the terms of each deal
+//! itself. It writes each frame to its ledger before sending it, so a crash never deals twice or loses a deal.
+//!
+//! ```no_run
+//! use odw_handset::{Handset, Profile, api::{Call, Mine, Outcome}};
+//!
+//! # async fn buy() -> Result<(), Box<dyn std::error::Error>> {
+//! let profile = Profile::open(&Profile::locate("default")?)?;
+//! let handset = Handset::start(&profile, profile.unlock(None)?)?;
+//! handset.request(Call::new("GOLD", "XAU-USD".parse()?)).await?;
+//! let reply = handset.request(Mine::new("GOLD", "5".parse()?, "3346".parse()?)).await?;
+//! assert_eq!(reply.outcome, Outcome::Dealt);
+//! # Ok(()) }
+//! ```
+
+pub mod api;
+pub mod dealer;
+mod error;
+mod handset;
+mod ledger;
+mod link;
+pub mod local;
+mod profile;
+mod relay_client;
+
+pub use error::Error;
+pub use handset::Handset;
+pub use ledger::Ledger;
+pub use profile::{Profile, Settings};
+pub use relay_client::RelayUrl;

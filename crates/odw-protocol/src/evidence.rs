@@ -161,7 +161,7 @@ impl Evidence {
         if first.conv != self.conv {
             return claim(format!("frame 1 belongs to conversation {}, not {}", first.conv, self.conv));
         }
-        let pending = transcript.conversation().round().filter(|round| round.hit.seq == self.hit_seq);
+        let pending = transcript.round().filter(|round| round.hit.seq == self.hit_seq);
         match (confirmed, pending, self.tid) {
             (Some((tid, round, terms)), _, claimed) if claimed == Some(tid) => {
                 self.proof(&transcript, &round, Some(terms))

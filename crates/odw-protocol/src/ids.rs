@@ -102,6 +102,11 @@ hex_value!(
     Tid, 32
 );
 
+hex_value!(
+    /// The cipher's nonce in a sealed body.
+    Nonce, 12
+);
+
 impl ChainHash {
     /// The value before the first frame.
     pub fn origin(conv: ConvId) -> Self {

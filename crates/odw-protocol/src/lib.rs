@@ -27,7 +27,7 @@ pub use amount::{Amount, AmountError};
 pub use conversation::{Authority, CloseReason, Conversation, Outcome, Ruling, Standing, State};
 pub use dealing::{Confirmation, Done, LiveQuote, Party, Round, Side};
 pub use frame::{Envelope, Frame, Stamp, VerifiedFrame};
-pub use ids::{ChainHash, ConvId, HexError, PublicKey, Signature, Tid};
+pub use ids::{ChainHash, ConvId, HexError, Nonce, PublicKey, Signature, Tid};
 pub use json::{Fields, Json, JsonError, Number};
 pub use keys::{SecretKey, Verifier};
 pub use refusal::Refusal;

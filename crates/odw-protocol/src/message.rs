@@ -146,6 +146,9 @@ pub struct Sync {
     /// The frames of the quotes that are live. It tells whose quote died when both sides had one.
     #[serde(default)]
     pub quotes: Vec<Seq>,
+    /// Whether it ends the answer to a `resume`, so that every frame up to `seq` must have come before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumed: bool,
 }
 
 impl Sync {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Authority, CloseReason, ConvId, Conversation, Outcome, Party, PublicKey, Refusal, Seq, Signature, Stamp,
-    VerifiedFrame, Verifier,
+    Authority, CloseReason, ConvId, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, Seq, Signature,
+    Stamp, VerifiedFrame, Verifier,
     message::{Delivery, Sync},
     verb::{Body, Call, Greeting},
 };
@@ -138,6 +138,16 @@ impl Transcript {
     /// The state machine.
     pub fn conversation(&self) -> &Conversation {
         &self.conversation
+    }
+
+    /// A party's live quote.
+    pub fn quote(&self, party: Party) -> Option<&LiveQuote> {
+        self.conversation.quote(party)
+    }
+
+    /// The agreement that awaits confirmation.
+    pub fn round(&self) -> Option<&Round> {
+        self.conversation.round()
     }
 
     /// The CALL.

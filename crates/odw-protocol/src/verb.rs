@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChainHash, Fields, Json, JsonError, Millis, Number, PublicKey, Seq, Side, Tid, json::member_text, object};
+use crate::{
+    ChainHash, Fields, Json, JsonError, Millis, Nonce, Number, PublicKey, Seq, Side, Tid, json::member_text, object,
+};
 
 /// An envelope's `type`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,7 +202,7 @@ pub struct Halt {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sealed {
     /// The cipher's nonce.
-    pub nonce: [u8; 12],
+    pub nonce: Nonce,
     /// Ciphertext and tag, in base64.
     pub ct: String,
     /// In a CONFIRM, the DONE that it answers.
@@ -308,9 +310,8 @@ impl Sealed {
         if f.need("sealed", Fields::integer)? != 1 {
             return Err(JsonError("`sealed` must be 1".into()));
         }
-        let nonce = const_hex::decode_to_array(f.need("n", Fields::text)?);
         Ok(Self {
-            nonce: nonce.map_err(|_| JsonError("a sealed body's `n` must be 24 hex digits".into()))?,
+            nonce: f.need("n", Fields::parsed)?,
             ct: f.need("ct", Fields::text)?.to_owned(),
             done_seq: if verb == Verb::Confirm { Some(f.need("done_seq", Fields::integer)?) } else { None },
             hit_seq: f.integer("hit_seq")?,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use odw_disk::DiskError;
-use odw_protocol::{ConvId, Refusal, Seq, limits::PAGE_MAX_ROWS, message::Sync};
+use odw_protocol::{Refusal, Seq, limits::PAGE_MAX_ROWS, message::Sync};
 
 use crate::{
     journal::{Journal, LogId},
@@ -92,11 +92,15 @@ impl History {
     }
 
     /// Every deal of a conversation, in order.
-    pub async fn deals(&self, conv: ConvId) -> Result<Vec<DealRow>, Refusal> {
+    pub async fn deals(&self, sync: &Sync) -> Result<Vec<DealRow>, Refusal> {
+        let (conv, none_shipped) = (sync.conv, sync.unshipped == sync.seq);
         self.read(move |readers| {
             // In this order, so that a deal shipped between the two reads is in the second.
             let mut deals = readers.journal()?.deals(conv)?;
-            deals.extend(readers.record()?.deals(conv)?);
+            match readers.record().and_then(|record| record.deals(conv)) {
+                Err(_) if none_shipped => readers.record = None,
+                recorded => deals.extend(recorded?),
+            }
             Ok(deals.into_iter().map(|deal| (deal.hit_seq, deal)).collect::<BTreeMap<_, _>>().into_values().collect())
         })
         .await

@@ -18,7 +18,7 @@ use futures_util::{
 use odw_protocol::{
     Frame, Refusal, Seq, VerifiedFrame, Verifier,
     limits::{PING_EVERY_MS, RATE_DEFAULT_FRAMES, SILENCE_MAX_MS},
-    message::{FromRelay, Hello, Presence, Reject, ToRelay, hello_text},
+    message::{FromRelay, Hello, Presence, Reject, Sync, ToRelay, hello_text},
 };
 use tokio::time::{Instant, interval_at, timeout};
 
@@ -173,7 +173,7 @@ async fn write(sink: &mut Sink, outbox: &Outbox, shared: &Shared) -> Result<(), 
 async fn replay(sink: &mut Sink, snapshot: Snapshot, mut after: Seq, shared: &Shared) -> Result<(), axum::Error> {
     let last = loop {
         match shared.history.frames(&snapshot, after).await {
-            Ok(page) if page.is_empty() => break FromRelay::Sync(snapshot.sync),
+            Ok(page) if page.is_empty() => break FromRelay::Sync(Sync { resumed: true, ..snapshot.sync }),
             Ok(page) => {
                 after += page.len() as Seq;
                 for text in page {

@@ -1,16 +1,151 @@
-//! x
+//! The `odw` command: argument parsing, printing and wiring. It holds no rule of its own.
+
+mod demo;
+mod evidence;
+mod init;
+mod line;
+mod output;
+mod passphrase;
 mod relay;
-use clap::Parser;
+mod render;
+mod tail;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use odw_handset::{
+    Error, Profile,
+    api::{Order, Outcome, Request},
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::Printer;
+
+const AFTER_HELP: &str = "\
+New here? `odw demo` plays a whole deal on a practice network.
+Exit codes: 0 done, 1 error, 2 usage, 3 refused by a limit, 4 no deal, 5 outcome unknown.";
+
+/// Onchain Dealing Wire: provable bilateral dealing for people and AI agents
 #[derive(Parser)]
-enum Cli {
+#[command(name = "odw", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The profile to use; profiles live under ODW_HOME
+    #[arg(long = "as", global = true, value_name = "PROFILE", env = "ODW_PROFILE", default_value = "default")]
+    #[arg(help_heading = "Global options")]
+    profile: String,
+    /// Print JSON, one object a line
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    /// Make a dealing command safe to repeat: the same id gives the first outcome and sends nothing new
+    #[arg(long, global = true, value_name = "TEXT", help_heading = "Global options")]
+    id: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try ODW on a practice network
+    Demo(demo::Demo),
+    /// Make a key and take a dealing code on a relay
+    Init(init::Init),
+    #[command(flatten)]
+    Handset(Request),
+    /// Follow events as they happen
+    Tail(tail::Follow),
+    /// Write a deal's evidence as one self-contained file
+    Export(evidence::Export),
+    /// Check an exported deal, with no network and no profile
+    Verify(evidence::Verify),
+    /// Control the handset that runs in the background
+    #[command(subcommand)]
+    Line(line::LineCommand),
+    /// Run a carrier
     #[command(subcommand)]
     Relay(relay::RelayCommand),
 }
-async fn interrupted() -> std::io::Result<()> {
-    tokio::signal::ctrl_c().await
+
+/// What every command is given.
+struct Context {
+    profile: String,
+    out: Printer,
 }
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let Cli::Relay(c) = Cli::parse();
-    relay::run(c).await
+
+impl Context {
+    fn folder(&self) -> Result<PathBuf, Error> {
+        Profile::locate(&self.profile)
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
+            let text = error.render().to_string();
+            let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+            return fail(Printer { json: true }, &Error::usage(cause.trim()));
+        }
+        Err(error) => error.exit(),
+    };
+    let context = Context { profile: cli.profile, out: Printer { json: cli.json } };
+    match run(cli.command, cli.id, &context) {
+        Ok(Outcome::Ok | Outcome::Dealt) => ExitCode::SUCCESS,
+        Ok(Outcome::Refused) => ExitCode::from(3),
+        Ok(Outcome::NoDeal) => ExitCode::from(4),
+        Ok(Outcome::Unknown) => ExitCode::from(5),
+        Err(error) => fail(context.out, &error),
+    }
+}
+
+fn fail(out: Printer, error: &Error) -> ExitCode {
+    out.error(error);
+    ExitCode::from(if error.code == "usage" { 2 } else { 1 })
+}
+
+fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcome, Error> {
+    match command {
+        Command::Handset(request) => {
+            // This process ends at once, and its quote must not end with it.
+            let reply = line::connect(context)?.request(Order { request, id, detach: true })?;
+            context.out.show(&reply, || render::reply(&reply));
+            return Ok(reply.outcome);
+        }
+        Command::Demo(demo) => block_on(demo::run(demo, context.out)),
+        Command::Init(init) => init::run(init, context),
+        Command::Tail(follow) => tail::run(follow, context),
+        Command::Export(export) => evidence::export(export, context),
+        Command::Verify(verify) => evidence::verify(&verify, context.out),
+        Command::Line(command) => line::run(command, context),
+        Command::Relay(command) => block_on(relay::run(command, context.out)),
+    }
+    .map(|()| Outcome::Ok)
+}
+
+/// Runs async work. Commands that only talk to the handset never pay for a runtime.
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(system)?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+fn system(error: std::io::Error) -> Error {
+    Error::new("system", error)
+}
+
+/// Catches Ctrl-C and SIGTERM from now on, and returns a future that resolves at the first.
+fn interrupted() -> Result<impl Future<Output = ()>, Error> {
+    let (mut int, mut term) =
+        (signal(SignalKind::interrupt()).map_err(system)?, signal(SignalKind::terminate()).map_err(system)?);
+    Ok(async move {
+        tokio::select! {
+            _ = int.recv() => {}
+            _ = term.recv() => {}
+        }
+    })
+}
+
+/// Sends the log to standard error.
+fn start_logging() {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
 }

@@ -2,10 +2,13 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::Result;
 use clap::{Args, Subcommand};
+use odw_handset::Error;
 use odw_protocol::limits;
 use odw_relay::{Config, Relay};
+use serde_json::json;
+
+use crate::{interrupted, output::Printer, system};
 
 #[derive(Subcommand)]
 pub enum RelayCommand {
@@ -32,14 +35,20 @@ pub struct Serve {
     key: Option<PathBuf>,
 }
 
-pub async fn run(RelayCommand::Serve(serve): RelayCommand) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+pub async fn run(RelayCommand::Serve(serve): RelayCommand, out: Printer) -> Result<(), Error> {
+    crate::start_logging();
+    let interrupted = interrupted()?;
     // Many systems start a process with room for a thousand sockets and allow far more.
-    rlimit::increase_nofile_limit(u64::MAX)?;
+    rlimit::increase_nofile_limit(u64::MAX).map_err(system)?;
     let Serve { data, listen, rate_limit, edge_limit, key } = serve;
-    let relay = Relay::start(Config { listen, rate_limit, edge_limit, key, ..Config::new(data) }).await?;
-    println!("Relay {} is listening on {}", relay.public_key(), relay.url());
-    crate::interrupted().await?;
+    let relay = Relay::start(Config { listen, rate_limit, edge_limit, key, ..Config::new(data) })
+        .await
+        .map_err(|error| Error::new("relay", error))?;
+    let (relay_pk, url) = (relay.public_key(), relay.url());
+    out.show(&json!({"outcome": "ok", "relay_pk": relay_pk, "url": url}), || {
+        vec![format!("Relay {relay_pk} is listening on {url}")]
+    });
+    interrupted.await;
     relay.stop().await;
     Ok(())
 }

@@ -243,6 +243,7 @@ impl Exchange {
             callee,
             halted: halted.map(|party| parties[party as usize]).collect(),
             quotes: Party::BOTH.into_iter().filter_map(|party| conversation.quote_seq(party)).collect(),
+            resumed: false,
         })
     }
 

@@ -55,6 +55,14 @@ impl Exchange {
         let open: BTreeSet<_> = agents.into_iter().chain([socket.pk]).flat_map(|key| self.open_lines(key)).collect();
         let convs = open.into_iter().map(|conv| self.sync(conv)).collect::<Result<_, _>>()?;
         self.tell(&socket, &FromRelay::Welcome { convs });
+        for conv in self.open_lines(socket.pk) {
+            let other = self.lines[&conv].conversation.parties().into_iter().find(|key| *key != socket.pk);
+            let connected = other.and_then(|key| self.seats.get(&key)).map(|seat| !seat.sockets.is_empty());
+            self.tell(
+                &socket,
+                &FromRelay::Presence(Presence { conv: Some(conv), pk: other, connected, ..Presence::default() }),
+            );
+        }
         let seat = self.seats.entry(socket.pk).or_default();
         seat.sockets.push(Arc::clone(&socket));
         if seat.sockets.len() == 1 {

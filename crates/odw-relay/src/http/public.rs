@@ -38,7 +38,7 @@ pub(super) async fn status(
     if !is_insider {
         return Ok(Body(json!({"conv": conv, "sealed": sync.sealed, "unshipped": sync.unshipped})));
     }
-    let deals = shared.history.deals(conv).await?.into_iter().map(|deal| {
+    let deals = shared.history.deals(&sync).await?.into_iter().map(|deal| {
         json!({
             "tid": deal.tid, "status": deal.status(), "hit_seq": deal.hit_seq, "done_seq": deal.done_seq,
             "transcript_hash": deal.transcript_hash,

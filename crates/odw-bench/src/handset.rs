@@ -1,0 +1,116 @@
+//! Two handsets and a relay, each in its own process, driven through the socket and the command line.
+
+use std::{
+    path::PathBuf,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use odw_handset::{
+    api::{Call, DealStatus, Mine, OnLine, Outcome, Quote, Request, Span, Tail},
+    local::Connection,
+};
+use odw_protocol::ConvId;
+
+use crate::{
+    percentiles,
+    process::{Relay, odw},
+};
+
+const DEALS: usize = 500;
+const COMMANDS: usize = 200;
+const LINES: usize = 50;
+const QUOTES_PER_LINE: usize = 400;
+
+/// A profile with its handset running. The handset is stopped when this is dropped.
+pub struct Desk {
+    pub home: PathBuf,
+    pub code: &'static str,
+}
+
+impl Desk {
+    pub fn start(relay: &Relay, code: &'static str) -> Result<Self> {
+        let desk = Self { home: relay.folder.path().join("home"), code };
+        desk.command(&["init", code, "--relay", &relay.address, "--no-passphrase"])?;
+        desk.command(&["line", "start"])?;
+        Ok(desk)
+    }
+
+    pub fn command(&self, args: &[&str]) -> Result<Duration> {
+        let began = Instant::now();
+        let status =
+            odw()?.env("ODW_HOME", &self.home).args(["--as", self.code]).args(args).stdout(Stdio::null()).status()?;
+        ensure!(status.success(), "odw {args:?} failed");
+        Ok(began.elapsed())
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(&self.home.join(self.code.to_lowercase()))?.context("the handset is not running")
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        let _ = self.command(&["line", "stop"]);
+    }
+}
+
+pub fn open_line(taker: &mut Connection, maker: &mut Connection, code: &str) -> Result<ConvId> {
+    let since = maker.request(Tail::default())?.cursor;
+    let call = Call { wait: Some(Span(0)), ..Call::new(code, "XAU-USD".parse()?) };
+    let conv = taker.request(call)?.line.context("no line")?.conv;
+    maker.request(Tail { since, wait: Some(Span(5_000)) })?;
+    maker.request(Request::Pickup(OnLine::new(conv)))?;
+    Ok(conv)
+}
+
+pub fn quote(conv: ConvId) -> Result<Quote> {
+    Ok(Quote::firm(conv, "3344.5/3345.5".parse()?, "5".parse()?, Span(60_000)))
+}
+
+pub fn report(what: &str, times: Vec<Duration>) {
+    let (p50, p99) = percentiles(times);
+    println!("| {what} | p50 {p50:.2} ms, p99 {p99:.2} ms |");
+}
+
+pub fn run() -> Result<()> {
+    let relay = Relay::start()?;
+    let (taker_desk, maker_desk) = (Desk::start(&relay, "TAKER")?, Desk::start(&relay, "MAKER")?);
+    let (mut taker, mut maker) = (taker_desk.connect()?, maker_desk.connect()?);
+    let conv = open_line(&mut taker, &mut maker, "MAKER")?;
+    println!("| What | Result |\n|---|---|");
+
+    let mut times = Vec::new();
+    for _ in 0..DEALS {
+        // The maker's copy of the last CONFIRM may still be on its way.
+        while maker.request(quote(conv)?).is_err_and(|error| error.code == "wrong_state") {}
+        let began = Instant::now();
+        let deal = taker.request(Mine::new(conv, "5".parse()?, "3346".parse()?))?.deal;
+        times.push(began.elapsed());
+        ensure!(deal.is_some_and(|deal| deal.status == DealStatus::Confirmed), "a deal was not confirmed");
+    }
+    report("`mine` on the socket, from request to confirmed deal", times);
+
+    let line = conv.to_string();
+    let commands: [&[&str]; 3] =
+        [&["status"], &["deals"], &["quote", &line, "3344.5/3345.5", "--qty", "5", "--firm", "5s"]];
+    for args in commands {
+        let times = (0..COMMANDS).map(|_| maker_desk.command(args)).collect::<Result<_>>()?;
+        report(&format!("`odw {}`, the whole process", args[0]), times);
+    }
+
+    let lines = (0..LINES).map(|_| Ok((open_line(&mut taker, &mut maker, "MAKER")?, maker_desk.connect()?)));
+    let (lines, began) = (lines.collect::<Result<Vec<_>>>()?, Instant::now());
+    let stream = |(conv, mut client): (ConvId, Connection)| {
+        (0..QUOTES_PER_LINE).try_for_each(|_| {
+            ensure!(client.request(quote(conv)?)?.outcome == Outcome::Ok, "a quote was refused");
+            Ok(())
+        })
+    };
+    let threads: Vec<_> = lines.into_iter().map(|line| std::thread::spawn(move || stream(line))).collect();
+    threads.into_iter().try_for_each(|thread| thread.join().ok().context("a client panicked")?)?;
+    let rate = (LINES * QUOTES_PER_LINE) as f64 / began.elapsed().as_secs_f64();
+    println!("| One handset quoting on {LINES} lines, to another that checks and stores each | {rate:.0} quotes/s |");
+    Ok(())
+}

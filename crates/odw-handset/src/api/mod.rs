@@ -1,0 +1,16 @@
+//! What can be asked of a handset, and what it answers.
+//!
+//! Each command is defined once. The command line, the local socket and the reference docs derive from these types.
+
+mod event;
+mod reply;
+mod request;
+mod typed;
+
+pub use event::{Event, Happening};
+pub use odw_protocol::Side;
+pub use reply::{Deal, DealStatus, LineView, Outcome, QuoteView, Reply, Status, Untrusted};
+pub use request::{
+    Call, Chat, Close, Confirm, Deals, Export, Mine, Nothing, Off, OnLine, Order, Quote, Request, Tail, Take, Yours,
+};
+pub use typed::{Figure, Instrument, Prices, Setting, Span};

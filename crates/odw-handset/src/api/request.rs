@@ -1,0 +1,348 @@
+//! The commands. A field's doc comment is its help text and its schema description.
+
+use clap::{Args, Subcommand};
+use odw_protocol::{Seq, Side};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Figure, Instrument, Prices, Setting, Span, typed::side};
+
+/// A request, and how to treat it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Order {
+    /// What to do.
+    pub request: Request,
+    /// Makes it safe to repeat: the same id gives the first outcome again, and sends nothing new.
+    pub id: Option<String>,
+    /// Lets a quote outlive the client that made it.
+    pub detach: bool,
+}
+
+impl<R: Into<Request>> From<R> for Order {
+    fn from(request: R) -> Self {
+        Self { request: request.into(), id: None, detach: false }
+    }
+}
+
+impl Order {
+    /// A request that is safe to repeat under `id`.
+    pub fn once(id: impl Into<String>, request: impl Into<Request>) -> Self {
+        Self { id: Some(id.into()), ..request.into().into() }
+    }
+}
+
+/// Everything that a handset does.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Subcommand)]
+#[serde(tag = "method", content = "params", rename_all = "snake_case")]
+pub enum Request {
+    /// Show the link, the open lines and anything that needs attention
+    Status(Nothing),
+    /// Ring a dealer, and wait briefly for the pickup and a first quote
+    Call(Call),
+    /// Answer a call
+    Pickup(OnLine),
+    /// Refuse a call
+    Decline(Close),
+    /// Show a price, replacing your last on that line
+    Quote(Quote),
+    /// Withdraw your quote on one line, or on all
+    Off(Off),
+    /// Buy: take the live or next firm offer at your limit or better
+    Mine(Mine),
+    /// Sell: take the live or next firm bid at your limit or better
+    Yours(Yours),
+    /// Restate the agreed terms (the handset does this by itself unless confirmation is manual)
+    Done(OnLine),
+    /// Countersign the other side's terms (likewise)
+    Confirm(Confirm),
+    /// Say something
+    Chat(Chat),
+    /// Ask the other side to hold on
+    Checking(OnLine),
+    /// Hang up
+    End(Close),
+    /// List deals, newest first, or show one
+    Deals(Deals),
+    /// Read events after a cursor; reading never consumes them
+    #[command(skip)]
+    Tail(Tail),
+    /// Give a deal's evidence
+    #[command(skip)]
+    Export(Export),
+    /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
+    #[command(skip)]
+    Trust(Nothing),
+}
+
+impl Request {
+    /// Whether it changes nothing.
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Status(_) | Self::Deals(_) | Self::Tail(_) | Self::Export(_))
+    }
+
+    /// What must be the same for a repeat to count as one. How long it waits, and letter case in a name, may differ.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut call = serde_json::json!(self);
+        if let Some(params) = call["params"].as_object_mut() {
+            params.retain(|name, value| name != "wait_s" && !value.is_null());
+            for (_, name) in params.iter_mut().filter(|(key, _)| matches!(key.as_str(), "line" | "code")) {
+                *name = name.as_str().unwrap_or_default().trim().to_ascii_lowercase().into();
+            }
+        }
+        call.to_string()
+    }
+}
+
+macro_rules! requests {
+    ($($name:ident),+) => {
+        $(impl From<$name> for Request {
+            fn from(params: $name) -> Self {
+                Self::$name(params)
+            }
+        })+
+    };
+}
+
+requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Tail, Export);
+
+/// No parameters.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// A command on one line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct OnLine {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+}
+
+impl OnLine {
+    /// On this line.
+    pub fn new(line: impl ToString) -> Self {
+        Self { line: line.to_string() }
+    }
+}
+
+/// Starts a conversation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    /// A dealing code, CODE/HANDLE for an agent, or a key
+    pub code: String,
+    /// What to deal in, such as XAU-USD
+    pub instrument: Instrument,
+    /// The size that interests you
+    #[arg(long)]
+    pub qty: Option<Figure>,
+    /// Your direction, if you want to show it
+    #[arg(long, value_parser = side, value_name = "buy|sell")]
+    pub side: Option<Side>,
+    /// Terms of the product, each KEY=VALUE; only a quote for exactly these is ever hit
+    #[arg(long, value_name = "KEY=VALUE")]
+    #[serde(default)]
+    pub set: Vec<Setting>,
+    /// A word to go with the ring
+    #[arg(long)]
+    pub note: Option<String>,
+    /// Seconds to wait for the pickup and a first quote (default 3)
+    #[arg(long, value_name = "TIME")]
+    #[serde(rename = "wait_s")]
+    pub wait: Option<Span>,
+}
+
+impl Call {
+    /// A plain call.
+    pub fn new(code: impl ToString, instrument: Instrument) -> Self {
+        Self { code: code.to_string(), instrument, qty: None, side: None, set: Vec::new(), note: None, wait: None }
+    }
+}
+
+/// Declines or ends a conversation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Close {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// Why
+    #[arg(long)]
+    pub reason: Option<String>,
+}
+
+impl Close {
+    /// With no reason.
+    pub fn new(line: impl ToString) -> Self {
+        Self { line: line.to_string(), reason: None }
+    }
+}
+
+/// Shows a price.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+#[command(group(clap::ArgGroup::new("firmness").required(true)))]
+pub struct Quote {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// Your prices in full; leave one out for a one-way price, as in /3345.50
+    #[arg(value_name = "BID/OFFER")]
+    #[serde(flatten)]
+    pub prices: Prices,
+    /// The size of either side
+    #[arg(long)]
+    pub qty: Figure,
+    /// Seconds for which a hit binds you
+    #[arg(long, value_name = "TIME", group = "firmness")]
+    #[serde(rename = "ttl_s")]
+    pub firm: Option<Span>,
+    /// For information only; it cannot be hit
+    #[arg(long, group = "firmness")]
+    #[serde(default)]
+    pub indic: bool,
+    /// Terms that change the line's product, each KEY=VALUE
+    #[arg(long, value_name = "KEY=VALUE")]
+    #[serde(default)]
+    pub set: Vec<Setting>,
+}
+
+impl Quote {
+    /// A firm quote for the line's product.
+    pub fn firm(line: impl ToString, prices: Prices, qty: Figure, time: Span) -> Self {
+        Self { line: line.to_string(), prices, qty, firm: Some(time), indic: false, set: Vec::new() }
+    }
+}
+
+/// Withdraws quotes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Off {
+    /// The counterparty's code, or the line's id; leave it out to pull every quote
+    pub line: Option<String>,
+}
+
+/// What buying and selling at a limit share.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+pub struct Take {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// The exact size, in units of the instrument
+    #[arg(long)]
+    pub qty: Figure,
+    /// Take only this quote
+    #[arg(long, value_name = "SEQ")]
+    pub quote_seq: Option<Seq>,
+    /// Terms that change the line's product, each KEY=VALUE
+    #[arg(long, value_name = "KEY=VALUE")]
+    #[serde(default)]
+    pub set: Vec<Setting>,
+    /// Seconds to wait for a good quote (default 5); three firm quotes are looked at, at most
+    #[arg(long, value_name = "TIME")]
+    #[serde(rename = "wait_s")]
+    pub wait: Option<Span>,
+}
+
+impl Take {
+    fn new(line: String, qty: Figure) -> Self {
+        Self { line, qty, quote_seq: None, set: Vec::new(), wait: None }
+    }
+}
+
+/// Buys at a limit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Mine {
+    /// The line and the size.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub take: Take,
+    /// The most that you will pay for one unit
+    #[arg(long = "max", value_name = "PRICE")]
+    pub max_price: Figure,
+}
+
+impl Mine {
+    /// Buys `qty` at `max_price` or lower.
+    pub fn new(line: impl ToString, qty: Figure, max_price: Figure) -> Self {
+        Self { take: Take::new(line.to_string(), qty), max_price }
+    }
+}
+
+/// Sells at a limit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Yours {
+    /// The line and the size.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub take: Take,
+    /// The least that you will take for one unit
+    #[arg(long = "min", value_name = "PRICE")]
+    pub min_price: Figure,
+}
+
+impl Yours {
+    /// Sells `qty` at `min_price` or higher.
+    pub fn new(line: impl ToString, qty: Figure, min_price: Figure) -> Self {
+        Self { take: Take::new(line.to_string(), qty), min_price }
+    }
+}
+
+/// Confirms by hand.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Confirm {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// Sign their terms although they differ from the quote that was hit
+    #[arg(long)]
+    #[serde(default)]
+    pub accept_differences: bool,
+}
+
+/// Says something.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Chat {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// What to say
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+}
+
+/// Reads events.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Tail {
+    /// The cursor of the last event that you have; leave it out for the latest twenty
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<u64>,
+    /// Seconds to wait for an event if there is none (default 0)
+    #[arg(long, value_name = "TIME")]
+    #[serde(rename = "wait_s")]
+    pub wait: Option<Span>,
+}
+
+impl Tail {
+    /// The most events in one answer.
+    pub const PAGE_MAX_EVENTS: u32 = 200;
+}
+
+/// Reads the blotter.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Deals {
+    /// A deal's id, or the start of it
+    pub tid: Option<String>,
+    /// The most deals to list (default 50)
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+/// Asks for evidence.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Export {
+    /// A deal's id, or the start of it
+    pub tid: String,
+}

@@ -1,0 +1,318 @@
+//! What the relay sends: every frame and sync is checked, gaps are filled, and a lie stops all dealing.
+
+use odw_disk::DiskError;
+use odw_protocol::{
+    CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, Seq, State, Step, Transcript,
+    message::{Delivery, FromRelay, Reject, Sync, ToRelay},
+    object,
+    terms::Product,
+    verb::Body,
+};
+
+use super::{Dealer, Link, Output, Query, line::Line, sending::RETRY_MS};
+use crate::{
+    Error,
+    api::{Happening, Instrument},
+};
+
+/// How many of our own frames go into the proof of a fault, from the disputed one on.
+const PROOF_MAX_FRAMES: Seq = 500;
+
+/// A conversation whose missing frames we have asked for.
+#[derive(Debug, Default)]
+pub struct Gap {
+    /// When to ask again, after the relay said that its record is unavailable.
+    pub retry_at: Option<Millis>,
+}
+
+impl Dealer {
+    pub(super) fn receive(&mut self, message: FromRelay) -> Result<(), DiskError> {
+        match message {
+            FromRelay::Welcome { convs } => self.receive_welcome(&convs),
+            FromRelay::Frame(frame) => self.receive_frame(&frame),
+            FromRelay::Sync(sync) => self.receive_sync(&sync),
+            FromRelay::Reject(reject) => self.receive_reject(&reject),
+            FromRelay::Challenge { .. } | FromRelay::Presence(_) | FromRelay::Other => Ok(()),
+        }
+    }
+
+    fn receive_welcome(&mut self, convs: &[Sync]) -> Result<(), DiskError> {
+        (self.link, self.inbox) = (Link::CatchingUp, None);
+        self.gaps.clear();
+        let mut unmentioned: std::collections::BTreeSet<_> = self.lines.keys().copied().collect();
+        for conv in &unmentioned {
+            self.line(*conv).outbox.iter_mut().for_each(|outgoing| outgoing.sent = false);
+        }
+        for sync in convs {
+            unmentioned.remove(&sync.conv);
+            self.receive_sync(sync)?;
+        }
+        unmentioned.into_iter().for_each(|conv| self.resume(conv));
+        self.outputs.push(Output::FetchInbox(self.ledger.fact("inbox")?));
+        self.look_up(Query::Key(self.key.public()));
+        Ok(())
+    }
+
+    /// Finds the calls that came and went while we were away, or that a restored ledger has never seen.
+    pub(super) fn receive_inbox(&mut self, rows: Result<Vec<(u64, Sync)>, Error>) -> Result<(), DiskError> {
+        if self.link != Link::CatchingUp {
+            return Ok(());
+        }
+        let mut cursor = self.ledger.fact("inbox")?;
+        for (after, sync) in rows.unwrap_or_default() {
+            cursor = after;
+            // It came over HTTP, in no order with the socket, so it is only a hint.
+            if !self.lines.contains_key(&sync.conv) && self.ledger.line(sync.conv)?.is_none() {
+                self.resume(sync.conv);
+            }
+        }
+        self.inbox = Some(cursor);
+        Ok(())
+    }
+
+    /// Asks again for what was unavailable, and goes live once nothing else is awaited.
+    pub(super) fn catch_up(&mut self) -> Result<(), DiskError> {
+        let due = self.gaps.iter().filter(|(_, gap)| gap.retry_at.is_some_and(|at| at <= self.now));
+        for conv in due.map(|(conv, _)| *conv).collect::<Vec<_>>() {
+            self.gaps.remove(&conv);
+            self.resume(conv);
+        }
+        if self.link == Link::CatchingUp
+            && let Some(cursor) = self.inbox
+            && self.gaps.values().all(|gap| gap.retry_at.is_some())
+            && !self.peers.is_waiting()
+        {
+            self.link = Link::Live;
+            if self.gaps.is_empty() {
+                self.ledger.set_fact("inbox", &cursor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, conv: ConvId) {
+        if let std::collections::btree_map::Entry::Vacant(slot) = self.gaps.entry(conv) {
+            slot.insert(Gap::default());
+            let after = self.lines.get(&conv).map_or(0, Line::head_seq);
+            self.outputs.push(Output::Send(ToRelay::Resume { conv, after }));
+        }
+    }
+
+    pub(super) fn resume_refused(&mut self, conv: ConvId, reject: &Reject) -> Result<(), DiskError> {
+        let Some(gap) = self.gaps.get_mut(&conv) else { return Ok(()) };
+        if reject.code != Refusal::UnknownConv.code() {
+            gap.retry_at = Some(self.now + RETRY_MS);
+            return Ok(());
+        }
+        self.gaps.remove(&conv);
+        self.touched.insert(conv); // Our CALL never arrived, so it goes again.
+        match self.lines.get(&conv).map_or(0, Line::head_seq) {
+            0 => Ok(()),
+            held => self.accuse(conv, &Fault::Rollback { held, claimed: 0 }, held, &FromRelay::Reject(reject.clone())),
+        }
+    }
+
+    /// Brings a line into memory if the ledger has it, and returns whether its messages still matter.
+    fn recall(&mut self, conv: ConvId) -> Result<bool, DiskError> {
+        if !self.lines.contains_key(&conv)
+            && let Some(line) = self.ledger.line(conv)?
+        {
+            self.lines.insert(conv, line);
+            self.touched.insert(conv);
+        }
+        let given_up = self.lines.get(&conv).is_some_and(|line| line.abandoned && line.spoiled);
+        if given_up {
+            self.gaps.remove(&conv);
+        }
+        Ok(!given_up)
+    }
+
+    fn receive_frame(&mut self, frame: &Delivery) -> Result<(), DiskError> {
+        let (conv, seq) = (frame.conv, frame.seq);
+        if !self.recall(conv)? {
+            return Ok(());
+        }
+        let head = self.lines.get(&conv).map_or(0, Line::head_seq);
+        let checked = if seq > head + 1 {
+            self.resume(conv);
+            return Ok(());
+        } else if seq <= head {
+            match self.ledger.frames(conv, seq, seq)?.pop() {
+                Some(held) if held.stamp() == frame.stamp() && held.frame() == frame.frame() => return Ok(()),
+                _ => Err(Fault::Fork(seq)),
+            }
+        } else if let Some(transcript) = self.lines.get_mut(&conv).and_then(|line| line.transcript.as_mut()) {
+            transcript.accept(frame, &self.relay)
+        } else {
+            self.begin(frame)
+        };
+        match checked {
+            Ok(step) => self.ledger.add_frame(frame).and_then(|()| self.act_on(conv, step)),
+            Err(fault) => self.accuse(conv, &fault, seq.min(head), &FromRelay::Frame(frame.clone())),
+        }
+    }
+
+    fn begin(&mut self, first: &Delivery) -> Result<Step, Fault> {
+        let (transcript, step) = Transcript::begin(first, &self.relay)?;
+        let (conv, conversation, call) = (first.conv, transcript.conversation(), transcript.call());
+        let misdelivered =
+            || Fault::Frame { seq: 1, problem: "it is not a call to us, nor the call that we made".into() };
+        let us = conversation.party(self.key.public()).ok_or_else(misdelivered)?;
+        let peer = conversation.parties()[us.other() as usize];
+        let (instrument, product) =
+            (call.instrument.as_deref().and_then(Instrument::exact), Product::read(call.product.as_ref()));
+        let line = self.lines.entry(conv).or_insert_with(|| Line::new(conv, us, peer, instrument, product.ok()));
+        if (line.us, line.peer) != (us, peer) {
+            return Err(misdelivered());
+        }
+        (line.transcript, line.abandoned) = (Some(transcript), false);
+        if us == Party::Callee || !self.peers.knows(peer) {
+            self.look_up(Query::Key(peer));
+        }
+        Ok(step)
+    }
+
+    /// Reacts to a frame that has passed every check.
+    fn act_on(&mut self, conv: ConvId, step: Step) -> Result<(), DiskError> {
+        let Step { frame, stamp, from, outcome } = step;
+        let line = self.line(conv);
+        let (ours, at) = (from == Some(line.us), stamp.rts);
+        let said = |text: &Option<String>| {
+            let text = text.clone();
+            move |event: &mut crate::api::Event| event.untrusted_text.text = text
+        };
+        match &frame.body {
+            Body::Call(call) => self.note(conv, Happening::Ring, ours, at, |event| {
+                let qty = call.qty.as_ref().and_then(|qty| qty.amount().ok());
+                let side = ["buy", "sell"]
+                    .into_iter()
+                    .find(|side| call.side.as_ref().is_some_and(|s| s.eq_ignore_ascii_case(side)));
+                event.message.extend(
+                    qty.map(|qty| format!(" in {qty}")).into_iter().chain(side.map(|side| format!(", to {side}"))),
+                );
+                event.untrusted_text.text.clone_from(&call.note);
+                event.untrusted_text.product = call.product.as_ref().map(Json::to_string);
+            })?,
+            Body::Pickup(_) => self.note(conv, Happening::Pickup, ours, at, |_| {})?,
+            Body::Quote(quote) => {
+                let view = line.quote_view(stamp.seq, quote, at);
+                let other = quote.product.as_ref().filter(|_| !view.our_product).map(Json::to_string);
+                self.note(conv, Happening::Quote, ours, at, |event| {
+                    (event.quote, event.untrusted_text.quoted_product) = (Some(view), other);
+                })?;
+            }
+            Body::Off => self.note(conv, Happening::Off, ours, at, |_| {})?,
+            Body::Hit { .. } => self.record_hit(conv, ours)?,
+            Body::Done(_) if !ours => self.review_done(conv)?,
+            Body::Chat { text, .. } => self.note(conv, Happening::Chat, ours, at, said(&Some(text.clone())))?,
+            Body::Checking => self.note(conv, Happening::Checking, ours, at, |_| {})?,
+            Body::Halt(halt) => {
+                self.note(conv, if halt.lift { Happening::Lift } else { Happening::Halt }, ours, at, |_| {})?
+            }
+            Body::Decline(reason) | Body::End(reason) => self.note_closed(conv, ours, at, reason.clone())?,
+            Body::Done(_) | Body::Confirm(_) | Body::Key | Body::Sealed(_) => {}
+        }
+        if let Some(Outcome::Confirmed(confirmation)) = &outcome {
+            self.record_confirmation(conv, confirmation, ours)?;
+        }
+        if ours {
+            // Every frame of ours with this `n` or a lower one has now met its fate.
+            let outbox = &mut self.line(conv).outbox;
+            let decided: Vec<_> = outbox.extract_if(.., |outgoing| outgoing.n <= frame.n).collect();
+            let overtaken = Reject::new(&Refusal::StaleN, Some(conv), None);
+            for sig in decided.into_iter().map(|outgoing| outgoing.frame.sig) {
+                self.settle(conv, sig, if sig == frame.signed.sig { Ok(stamp) } else { Err(&overtaken) })?;
+            }
+        }
+        if outcome == Some(Outcome::Closed) { self.wind_up(conv) } else { Ok(()) }
+    }
+
+    fn note_closed(&mut self, conv: ConvId, ours: bool, at: Millis, reason: Option<String>) -> Result<(), DiskError> {
+        let line = &self.lines[&conv];
+        let kind = if line.was_missed() { Happening::Missed } else { Happening::Closed };
+        let detail = match (line.close_reason(), ours) {
+            (Some(CloseReason::Declined), true) => "you declined",
+            (Some(CloseReason::Declined), false) => "they declined",
+            (Some(CloseReason::Ended), true) => "you hung up",
+            (Some(CloseReason::Ended), false) => "they hung up",
+            _ => "it timed out",
+        };
+        self.note(conv, kind, ours, at, |event| (event.message, event.untrusted_text.text) = (detail.into(), reason))
+    }
+
+    /// Nothing more can be recorded on a closed line, so all that is in its outbox has failed.
+    pub(super) fn wind_up(&mut self, conv: ConvId) -> Result<(), DiskError> {
+        let closed = Reject::new(&Refusal::Closed, Some(conv), None);
+        for outgoing in std::mem::take(&mut self.line(conv).outbox) {
+            self.settle(conv, outgoing.frame.sig, Err(&closed))?;
+        }
+        Ok(())
+    }
+
+    fn receive_sync(&mut self, sync: &Sync) -> Result<(), DiskError> {
+        let conv = sync.conv;
+        if !self.recall(conv)? {
+            return Ok(());
+        }
+        let transcript = self.lines.get(&conv).and_then(|line| line.transcript.as_ref());
+        let head = transcript.map_or(0, |transcript| transcript.conversation().head().seq);
+        let mut checked = transcript.map_or(Ok(()), |transcript| transcript.check_sync(sync, &self.relay));
+        if sync.resumed && self.gaps.remove(&conv).is_some() && sync.seq > head {
+            checked = checked.and(Err(Fault::Gap { expected: head + 1, found: sync.seq }));
+        }
+        if let Err(fault) = checked {
+            return self.accuse(conv, &fault, sync.seq.min(head), &FromRelay::Sync(sync.clone()));
+        }
+        if sync.seq > head || head == 0 {
+            self.resume(conv);
+            return Ok(());
+        }
+        let (now, halted) = (self.relay_now(), sync.halted.contains(&self.key.public()));
+        let line = self.line(conv);
+        line.halted = halted;
+        let (us, was_live) = (line.us, Party::BOTH.map(|party| line.quote(party, now).is_some()));
+        let transcript = line.transcript.as_mut().expect("its head is above 0");
+        let held = Party::BOTH.into_iter().filter_map(|party| transcript.conversation().quote_seq(party));
+        line.dead_quotes = held.filter(|seq| !sync.quotes.contains(seq)).collect();
+        if sync.state == State::Closed && transcript.conversation().close_reason().is_none() {
+            transcript.time_out();
+            return self.note_closed(conv, false, now, None).and_then(|()| self.wind_up(conv));
+        }
+        for party in Party::BOTH {
+            if was_live[party as usize] && self.lines[&conv].quote(party, now).is_none() {
+                self.note(conv, Happening::Off, party == us, now, |event| {
+                    event.message = ": the relay dropped it".into()
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
+    fn accuse(&mut self, conv: ConvId, fault: &Fault, from: Seq, offered: &FromRelay) -> Result<(), DiskError> {
+        let repeated = match self.lines.contains_key(&conv) {
+            true => std::mem::replace(&mut self.line(conv).spoiled, true),
+            false => self.fault.is_some(),
+        };
+        if repeated {
+            return Ok(());
+        }
+        let held = self.ledger.frames(conv, from, from + PROOF_MAX_FRAMES)?;
+        let proof = object! {
+            "format": "odw-fault", "version": 1, "relay_pk": self.relay.key(), "fault": fault.to_string(),
+            "held": Json::encode(&held).ok(), "offered": Json::Verbatim(offered.to_text()),
+        };
+        let name = format!("fault-{conv}.json");
+        let summary = format!(
+            "THE RELAY BROKE THE RECORD of line {conv}: {fault}. Dealing is stopped, and the proof is {name} in the \
+             profile's folder. `odw line trust` deals again."
+        );
+        tracing::error!("the relay broke the record of a line; dealing is stopped");
+        self.outputs.push(Output::KeepProof(name, proof.to_string()));
+        self.note(conv, Happening::Fault, false, self.relay_now(), |event| event.message.clone_from(&summary))?;
+        self.fault = Some(summary);
+        self.touched.extend(self.lines.keys());
+        self.pull_all_quotes();
+        self.ledger.set_fact("fault", &self.fault)
+    }
+}

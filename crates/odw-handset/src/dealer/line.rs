@@ -1,0 +1,183 @@
+//! One conversation, from our end. All of it is saved with every change.
+
+use odw_protocol::{
+    CloseReason, ConvId, Frame, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, State, Transcript,
+    terms::Product,
+    verb::{Quote, Verb},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{ClientId, jobs::Job};
+use crate::api::{Instrument, LineView, QuoteView, Untrusted};
+
+/// A frame that we have signed, and whose fate we do not know yet.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outgoing {
+    pub n: u64,
+    pub verb: Verb,
+    pub frame: Frame,
+    /// What it quotes. An unacknowledged quote counts as live.
+    pub quote: Option<Quote>,
+    /// Whether it has gone out on the present socket.
+    #[serde(skip)]
+    pub sent: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Line {
+    pub conv: ConvId,
+    pub us: Party,
+    pub peer: PublicKey,
+    /// `None` if the caller named nothing that we can deal in.
+    pub instrument: Option<Instrument>,
+    /// The terms that our side stated, or saw when it picked up. `None` if the caller's are unusable.
+    pub product: Option<Product>,
+    /// `None` until our CALL is acknowledged.
+    pub transcript: Option<Transcript>,
+    pub outbox: Vec<Outgoing>,
+    pub jobs: Vec<Job>,
+    /// The quotes that died without a frame, by the relay's word.
+    pub dead_quotes: Vec<Seq>,
+    /// Whether the relay says that our side is halted.
+    pub halted: bool,
+    /// Whether the relay was caught in a fault on this line.
+    pub spoiled: bool,
+    /// Closed on our side alone: the CALL was refused, or the line was spoiled and given up.
+    pub abandoned: bool,
+    /// The client whose going pulls our quote.
+    #[serde(skip)]
+    pub quoter: Option<ClientId>,
+    /// Nothing is sent by itself, or sent again, before this.
+    #[serde(skip)]
+    pub hold_until: Millis,
+}
+
+impl Line {
+    pub fn new(
+        conv: ConvId,
+        us: Party,
+        peer: PublicKey,
+        instrument: Option<Instrument>,
+        product: Option<Product>,
+    ) -> Self {
+        Self {
+            conv,
+            us,
+            peer,
+            instrument,
+            product,
+            transcript: None,
+            outbox: Vec::new(),
+            jobs: Vec::new(),
+            dead_quotes: Vec::new(),
+            halted: false,
+            spoiled: false,
+            abandoned: false,
+            quoter: None,
+            hold_until: 0,
+        }
+    }
+
+    /// After a restart nobody is waiting, so a job that has sent nothing must not start now.
+    pub fn forget_callers(&mut self) {
+        self.jobs.retain(|job| !job.is_looking());
+    }
+
+    pub fn head_seq(&self) -> Seq {
+        self.transcript.as_ref().map_or(0, |transcript| transcript.conversation().head().seq)
+    }
+
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        self.transcript.as_ref()?.conversation().close_reason()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.abandoned || self.close_reason().is_some()
+    }
+
+    pub fn is_picked_up(&self) -> bool {
+        self.transcript.as_ref().is_some_and(|transcript| transcript.greeting(Party::Callee).is_some())
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.is_closed() || !self.jobs.is_empty()
+    }
+
+    pub fn was_missed(&self) -> bool {
+        let unanswered = self.us == Party::Callee && !self.is_picked_up();
+        unanswered && self.close_reason().is_some_and(|reason| reason != CloseReason::Declined)
+    }
+
+    pub fn round(&self) -> Option<&Round> {
+        self.transcript.as_ref()?.round()
+    }
+
+    pub fn is_sending(&self, verb: Verb) -> bool {
+        self.outbox.iter().any(|outgoing| outgoing.verb == verb)
+    }
+
+    /// A party's quote, unless it has expired or died.
+    pub fn quote(&self, party: Party, now: Millis) -> Option<&LiveQuote> {
+        let live = self.transcript.as_ref()?.quote(party)?;
+        (now <= live.quote.valid_until && !self.dead_quotes.contains(&live.seq)).then_some(live)
+    }
+
+    /// Whether the other side might be able to hit us, once all that we have sent has arrived.
+    pub fn may_be_quoting(&self, now: Millis) -> bool {
+        let last = self.outbox.iter().rfind(|outgoing| matches!(outgoing.verb, Verb::Quote | Verb::Off));
+        last.map_or(self.quote(self.us, now).is_some(), |outgoing| outgoing.verb == Verb::Quote)
+    }
+
+    pub fn is_our_product(&self, quote: &Quote) -> bool {
+        Product::read(quote.product.as_ref()).is_ok_and(|quoted| Some(quoted) == self.product)
+    }
+
+    pub fn state(&self, now: Millis) -> State {
+        let is_firm = |party| self.quote(party, now).is_some_and(|live| live.quote.firm);
+        match () {
+            () if self.is_closed() => State::Closed,
+            () if !self.is_picked_up() => State::Ringing,
+            () if self.round().is_some() => State::Agreed,
+            () if Party::BOTH.into_iter().any(is_firm) => State::Quoted,
+            () => State::Open,
+        }
+    }
+
+    pub fn quote_view(&self, seq: Seq, quote: &Quote, now: Millis) -> QuoteView {
+        let amount = |number: Option<&Number>| number.and_then(|number| number.amount().ok());
+        QuoteView {
+            seq,
+            bid: amount(quote.bid.as_ref()),
+            offer: amount(quote.offer.as_ref()),
+            qty: amount(Some(&quote.qty)),
+            firm: quote.firm,
+            good_for_ms: quote.valid_until.saturating_sub(now),
+            our_product: self.is_our_product(quote),
+        }
+    }
+
+    pub fn view(&self, with: String, now: Millis) -> LineView {
+        let quote = |party| self.quote(party, now).map(|live| self.quote_view(live.seq, &live.quote, now));
+        let call = self.transcript.as_ref().map(Transcript::call);
+        let theirs = self.quote(self.us.other(), now).filter(|live| !self.is_our_product(&live.quote));
+        let product = self.product.as_ref().map_or_else(|| call?.product.clone(), Product::on_the_wire);
+        LineView {
+            conv: self.conv,
+            with,
+            counterparty: self.peer,
+            incoming: self.us == Party::Callee,
+            instrument: self.instrument.clone(),
+            qty: call.and_then(|call| call.qty.as_ref()?.amount().ok()),
+            state: self.state(now),
+            halted: self.halted,
+            their_quote: quote(self.us.other()),
+            our_quote: quote(self.us),
+            untrusted_text: Untrusted {
+                text: call.filter(|_| self.us == Party::Callee).and_then(|call| call.note.clone()),
+                product: product.map(|product| product.to_string()),
+                quoted_product: theirs.map(|live| live.quote.product.as_ref().map_or("{}".into(), ToString::to_string)),
+                ..Untrusted::default()
+            },
+        }
+    }
+}

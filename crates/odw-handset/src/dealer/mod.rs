@@ -1,0 +1,300 @@
+//! The handset's logic, with no socket, thread or clock of its own.
+//!
+//! There is one calling rule: give [`Dealer::handle`] any number of inputs, then call [`Dealer::commit`] and carry out
+//! the outputs that it returns. They are released only after the ledger is synced, so nothing is ever sent or answered
+//! that a crash could make the handset forget. [`Handset`](crate::Handset) does this; so can a simulation.
+
+mod confirmation;
+mod inbound;
+mod jobs;
+pub(crate) mod line;
+mod peers;
+mod queries;
+mod requests;
+mod sending;
+mod take;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use odw_disk::DiskError;
+use odw_protocol::{
+    ConvId, Millis, PublicKey, SecretKey, Verifier,
+    message::{FromRelay, Listing, Sync, ToRelay},
+};
+
+use self::{inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked};
+use crate::{
+    Error, Ledger, Settings,
+    api::{Event, Happening, Order, Reply, Untrusted},
+};
+
+/// Names one request until it is answered.
+pub type Ticket = u64;
+
+/// Names one client. Its quotes are pulled when it goes.
+pub type ClientId = u64;
+
+/// A directory look-up.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Query {
+    /// By key.
+    Key(PublicKey),
+    /// By dealing code, or `code/handle`.
+    Name(String),
+}
+
+/// Something that the dealer must hear of.
+#[derive(Debug)]
+pub enum Input {
+    /// A client asks for something.
+    Request(Ticket, ClientId, Box<Order>),
+    /// A client has gone.
+    ClientGone(ClientId),
+    /// Relay time is this far ahead of the time given to [`Dealer::handle`].
+    Offset(i64),
+    /// The relay sent a message. A welcome means that the link is up.
+    Relay(Box<FromRelay>),
+    /// The link is down, for this reason.
+    Disconnected(String),
+    /// The answer to [`Output::Lookup`].
+    Listing(Query, Result<Option<Box<Listing>>, Error>),
+    /// The answer to [`Output::FetchInbox`]: every conversation after the cursor, each with its own.
+    Inbox(Result<Vec<(u64, Sync)>, Error>),
+}
+
+/// Something to do for the dealer.
+#[derive(Debug)]
+pub enum Output {
+    /// Send this on the socket that last brought a welcome. If that has dropped, drop this.
+    Send(ToRelay),
+    /// Answer a request.
+    Reply(Ticket, Box<Result<Reply, Error>>),
+    /// Ask the directory.
+    Lookup(Query),
+    /// Ask for our conversations after this cursor.
+    FetchInbox(u64),
+    /// Keep the proof of a relay's fault as a file of this name.
+    KeepProof(String, String),
+}
+
+/// Why a request ends early.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    Failed(Error),
+    /// No deal, or refused by a limit.
+    Answered(Box<Reply>),
+    /// The ledger failed, so the handset must stop.
+    Disk(DiskError),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Reply> for Stop {
+    fn from(reply: Reply) -> Self {
+        Self::Answered(Box::new(reply))
+    }
+}
+
+impl From<DiskError> for Stop {
+    fn from(error: DiskError) -> Self {
+        Self::Disk(error)
+    }
+}
+
+/// Whether the relay is there.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Link {
+    /// Not yet tried.
+    Starting,
+    Down(String),
+    /// Connected, and reading the inbox or the frames that we missed.
+    CatchingUp,
+    Live,
+}
+
+/// One key's lines, deals and requests.
+pub struct Dealer {
+    key: SecretKey,
+    settings: Settings,
+    relay: Verifier,
+    ledger: Ledger,
+    random: Box<dyn FnMut() -> [u8; 32] + Send>,
+    /// A local time that never jumps. Every timer uses it.
+    now: Millis,
+    offset: i64,
+    link: Link,
+    /// The inbox cursor to store once the conversations before it are in the ledger. `None` until the inbox answers.
+    inbox: Option<u64>,
+    fault: Option<String>,
+    lines: BTreeMap<ConvId, Line>,
+    /// Conversations whose missing frames we have asked for.
+    gaps: BTreeMap<ConvId, Gap>,
+    peers: Peers,
+    /// Requests that wait for the link or for a look-up.
+    parked: Vec<Parked>,
+    readers: Vec<Reader>,
+    cursor: u64,
+    /// Lines that changed, and so must be advanced and saved.
+    touched: BTreeSet<ConvId>,
+    timers: BTreeSet<(Millis, ConvId)>,
+    outputs: Vec<Output>,
+}
+
+impl Dealer {
+    /// Picks up where the ledger left off. `random` must be a cryptographic source, except in a simulation.
+    pub fn new(
+        key: SecretKey,
+        settings: Settings,
+        ledger: Ledger,
+        random: impl FnMut() -> [u8; 32] + Send + 'static,
+    ) -> Result<Self, DiskError> {
+        let mut lines: BTreeMap<_, _> = ledger.active_lines()?.into_iter().map(|line| (line.conv, line)).collect();
+        lines.values_mut().for_each(Line::forget_callers);
+        Ok(Self {
+            key,
+            relay: Verifier::new(settings.relay_pk),
+            settings,
+            random: Box::new(random),
+            now: 0,
+            offset: 0,
+            link: Link::Starting,
+            inbox: None,
+            fault: ledger.fact("fault")?,
+            touched: lines.keys().copied().collect(),
+            lines,
+            gaps: BTreeMap::new(),
+            peers: Peers::default(),
+            parked: Vec::new(),
+            readers: Vec::new(),
+            cursor: ledger.last_cursor()?,
+            timers: BTreeSet::new(),
+            outputs: Vec::new(),
+            ledger,
+        })
+    }
+
+    /// Gives up the ledger, as a crash would: whatever was not committed is lost.
+    pub fn into_ledger(self) -> Result<Ledger, DiskError> {
+        self.ledger.db.discard().map(|()| self.ledger)
+    }
+
+    /// Takes one input at local time `now`. After an error the dealer must be dropped.
+    pub fn handle(&mut self, now: Millis, input: Input) -> Result<(), DiskError> {
+        self.now = now;
+        match input {
+            Input::Request(ticket, client, order) => self.receive_order(Parked::new(ticket, client, *order, now))?,
+            Input::ClientGone(client) => self.forget_client(client),
+            Input::Offset(offset) => self.offset = offset,
+            Input::Relay(message) => self.receive(*message)?,
+            Input::Disconnected(reason) => {
+                self.link = Link::Down(reason);
+                self.gaps.clear();
+            }
+            Input::Listing(query, found) => self.receive_listing(&query, found)?,
+            Input::Inbox(rows) => self.receive_inbox(rows)?,
+        }
+        Ok(())
+    }
+
+    /// Does all that is due at `now`, syncs the ledger, and returns what must then be done.
+    pub fn commit(&mut self, now: Millis) -> Result<Vec<Output>, DiskError> {
+        self.now = now;
+        while let Some(&(_, conv)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.pop_first();
+            self.touched.insert(conv);
+        }
+        self.catch_up()?;
+        self.unpark()?;
+        while let Some(conv) = self.touched.first().copied() {
+            if self.lines.contains_key(&conv) {
+                self.advance(conv)?;
+            }
+            self.touched.remove(&conv);
+        }
+        self.wake_readers()?;
+        self.ledger.db.commit()?;
+        Ok(std::mem::take(&mut self.outputs))
+    }
+
+    /// When [`Self::commit`] must next be called, even with no input.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let lines = self.timers.first().map(|(due, _)| *due);
+        let gaps = self.gaps.values().filter_map(|gap| gap.retry_at);
+        let waiting = self.parked.iter().map(|parked| parked.deadline).chain(self.readers.iter().map(|r| r.deadline));
+        waiting.chain(gaps).chain(lines).min()
+    }
+
+    /// Whether a line is open or a request is under way, so that the handset must keep running.
+    pub fn is_busy(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    /// Moves a line on as far as it can go by itself, and saves it.
+    fn advance(&mut self, conv: ConvId) -> Result<(), DiskError> {
+        self.confirm_automatically(conv)?;
+        self.work_jobs(conv)?;
+        self.flush_outbox(conv);
+        let line = &self.lines[&conv];
+        self.ledger.save_line(line)?;
+        if !line.is_active() {
+            self.lines.remove(&conv);
+        }
+        Ok(())
+    }
+
+    fn relay_now(&self) -> Millis {
+        self.now.saturating_add_signed(self.offset)
+    }
+
+    /// A line to change. It will be advanced and saved before the next commit.
+    fn line(&mut self, conv: ConvId) -> &mut Line {
+        self.touched.insert(conv);
+        self.lines.get_mut(&conv).expect("a line is found before it is used")
+    }
+
+    fn wake_at(&mut self, due: Millis, conv: ConvId) {
+        self.timers.insert((due.max(self.now + 1), conv));
+    }
+
+    /// Whether the link is up and we hold every frame of this line that we know of.
+    fn is_current(&self, conv: ConvId) -> bool {
+        matches!(self.link, Link::CatchingUp | Link::Live) && !self.gaps.contains_key(&conv)
+    }
+
+    fn answer(&mut self, ticket: Ticket, result: Result<Reply, Error>) {
+        self.outputs.push(Output::Reply(ticket, Box::new(result)));
+    }
+
+    /// Stores an event on a line. `fill` adds what is particular to it; a `message` that it sets is only the detail.
+    fn note(
+        &mut self,
+        conv: ConvId,
+        kind: Happening,
+        ours: bool,
+        at: Millis,
+        fill: impl FnOnce(&mut Event),
+    ) -> Result<(), DiskError> {
+        let line = self.lines.get(&conv);
+        self.cursor += 1;
+        let mut event = Event {
+            cursor: self.cursor,
+            at,
+            kind,
+            message: String::new(),
+            ours,
+            conv,
+            with: String::new(),
+            counterparty: line.map_or(self.relay.key(), |line| line.peer),
+            instrument: line.and_then(|line| line.instrument.clone()),
+            quote: None,
+            deal: None,
+            untrusted_text: Untrusted::default(),
+        };
+        fill(&mut event);
+        self.ledger.add_event(&event)
+    }
+}

@@ -1,0 +1,128 @@
+//! Requests that only read: status, events, the blotter and evidence.
+
+use odw_disk::DiskError;
+use odw_protocol::{ConvId, Millis, evidence::Evidence};
+
+use super::{ClientId, Dealer, Link, Stop, Ticket, requests::wait_of};
+use crate::{
+    Error,
+    api::{Deals, Export, LineView, Reply, Status, Tail},
+};
+
+const TAIL_DEFAULT_EVENTS: u64 = 20;
+const DEALS_DEFAULT_ROWS: u32 = 50;
+const MISSED_MAX_CALLS: u32 = 10;
+
+/// A client that waits for events.
+#[derive(Debug)]
+pub struct Reader {
+    ticket: Ticket,
+    pub client: ClientId,
+    since: u64,
+    pub deadline: Millis,
+}
+
+impl Dealer {
+    pub(super) fn view(&mut self, conv: ConvId) -> Result<LineView, DiskError> {
+        let stored = if self.lines.contains_key(&conv) { None } else { self.ledger.line(conv)? };
+        let missing = || DiskError::at("the ledger", format!("line {conv} is missing"));
+        let with = self.name(stored.as_ref().or(self.lines.get(&conv)).ok_or_else(missing)?.peer)?;
+        Ok(stored.as_ref().unwrap_or_else(|| &self.lines[&conv]).view(with, self.relay_now()))
+    }
+
+    pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
+        let open: Vec<_> = self.lines.values().filter(|line| !line.is_closed()).map(|line| line.conv).collect();
+        let missed = self.ledger.missed_calls(MISSED_MAX_CALLS)?;
+        let status = Status {
+            code: self.settings.code.clone(),
+            pk: self.key.public(),
+            relay: self.settings.relay.to_string(),
+            relay_pk: self.settings.relay_pk,
+            connected: matches!(self.link, Link::CatchingUp | Link::Live),
+            link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
+            clock_offset_ms: self.offset,
+            fault: self.fault.clone(),
+            lines: open.into_iter().map(|conv| self.view(conv)).collect::<Result<_, _>>()?,
+            missed: missed.into_iter().map(|line| self.view(line.conv)).collect::<Result<_, _>>()?,
+            unconfirmed: self
+                .ledger
+                .pending_deals()?
+                .into_iter()
+                .map(|deal| self.named(deal))
+                .collect::<Result<_, _>>()?,
+        };
+        let link = match (&status.link_error, status.connected) {
+            (Some(cause), _) => format!("OFFLINE: {cause}"),
+            (None, true) => format!("connected to {}", status.relay),
+            (None, false) => format!("still connecting to {}", status.relay),
+        };
+        let message = format!("{} is {link}. Open lines: {}.", status.code, status.lines.len());
+        Ok(Reply { status: Some(status), cursor: Some(self.cursor), ..Reply::ok(message) })
+    }
+
+    pub(super) fn deals(&mut self, asked: &Deals) -> Result<Reply, Stop> {
+        if let Some(typed) = &asked.tid {
+            let deal = self.find_deal(typed)?;
+            return Ok(Reply { deal: Some(deal.clone()), ..Reply::ok(deal) });
+        }
+        let latest = self.ledger.latest_deals(asked.limit.unwrap_or(DEALS_DEFAULT_ROWS))?;
+        let deals: Vec<_> = latest.into_iter().map(|deal| self.named(deal)).collect::<Result<_, _>>()?;
+        let message =
+            if deals.is_empty() { "No deals yet.".into() } else { format!("Deals, newest first: {}.", deals.len()) };
+        Ok(Reply { deals: Some(deals), ..Reply::ok(message) })
+    }
+
+    pub(super) fn export(&mut self, asked: &Export) -> Result<Reply, Stop> {
+        let deal = self.find_deal(&asked.tid)?;
+        let frames = self.ledger.frames(deal.conv, 1, deal.confirm_seq.unwrap_or(i64::MAX.unsigned_abs()))?;
+        let mut desks = Vec::new();
+        for key in [self.key.public(), deal.counterparty] {
+            desks.extend(self.ledger.listing(key)?.map(|listing| listing.desk));
+        }
+        let evidence = Evidence::new(self.relay.key(), deal.hit_seq, deal.tid, &desks, frames);
+        let message =
+            format!("The evidence holds all {} frames of the line so far, chat included.", evidence.frames.len());
+        Ok(Reply { evidence: Some(evidence.to_text()), deal: Some(deal), ..Reply::ok(message) })
+    }
+
+    pub(super) fn add_reader(&mut self, (ticket, client): (Ticket, ClientId), tail: &Tail) -> Result<(), Error> {
+        let since = tail.since.unwrap_or(self.cursor.saturating_sub(TAIL_DEFAULT_EVENTS));
+        if since > self.cursor {
+            return Err(Error::new(
+                "bad_cursor",
+                format!("cursor {since} is past this profile's last event, {}", self.cursor),
+            ));
+        }
+        self.readers.push(Reader { ticket, client, since, deadline: self.now + wait_of(tail.wait, 0)? });
+        Ok(())
+    }
+
+    pub(super) fn wake_readers(&mut self) -> Result<(), DiskError> {
+        for reader in std::mem::take(&mut self.readers) {
+            let late = self.now >= reader.deadline;
+            let stored = if reader.since < self.cursor {
+                self.ledger.events(reader.since, Tail::PAGE_MAX_EVENTS)?
+            } else {
+                Vec::new()
+            };
+            let mut events = Vec::new();
+            for event in stored {
+                // A ring is held for the moment that it takes to learn who is calling.
+                if !late && self.peers.is_asking_about(event.counterparty) {
+                    break;
+                }
+                let with = self.name(event.counterparty)?;
+                events.push(event.addressed(with));
+            }
+            if events.is_empty() && !late {
+                self.readers.push(reader);
+                continue;
+            }
+            let cursor = events.last().map_or(reader.since, |event| event.cursor);
+            let reply =
+                Reply::ok(if events.is_empty() { "Nothing new.".into() } else { format!("Events: {}.", events.len()) });
+            self.answer(reader.ticket, Ok(Reply { events: Some(events), cursor: Some(cursor), ..reply }));
+        }
+        Ok(())
+    }
+}

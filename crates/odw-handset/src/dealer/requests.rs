@@ -1,0 +1,383 @@
+//! Turning a client's request into frames, or into the reason why not.
+
+use odw_disk::DiskError;
+use odw_protocol::{
+    ConvId, Json, Millis, Party, PublicKey, Side, State, object,
+    terms::Product,
+    verb::{self, Verb},
+};
+
+use super::{
+    ClientId, Dealer, Link, Query, Stop, Ticket,
+    jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
+    line::Line,
+};
+use crate::{
+    Error,
+    api::{Call, Close, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
+};
+
+/// How long a request waits for the link to come up, or for the directory.
+const LINK_WAIT_MS: Millis = 5_000;
+const CALL_WAIT_DEFAULT_MS: Millis = 3_000;
+const WAIT_MAX_MS: Millis = 120_000;
+/// How long an indicative quote is shown as live.
+const INDICATIVE_MS: Millis = 60_000;
+/// A line that idles for an hour closes, so a longer quote could not be kept.
+const FIRM_MAX_MS: Millis = odw_protocol::limits::IDLE_MAX_MS;
+const ID_MAX_BYTES: usize = 200;
+
+/// A request that has not started.
+#[derive(Debug)]
+pub struct Parked {
+    ticket: Ticket,
+    pub client: ClientId,
+    order: Order,
+    pub deadline: Millis,
+    /// For a call, the look-up that it waits for and then its answer.
+    pub query: Option<Query>,
+    pub callee: Option<Result<PublicKey, Error>>,
+}
+
+impl Parked {
+    pub fn new(ticket: Ticket, client: ClientId, order: Order, now: Millis) -> Self {
+        Self { ticket, client, order, deadline: now + LINK_WAIT_MS, query: None, callee: None }
+    }
+}
+
+pub fn wait_of(typed: Option<Span>, default: Millis) -> Result<Millis, Error> {
+    let wait = typed.map_or(default, |span| span.0);
+    if wait > WAIT_MAX_MS { Err(Error::usage(format!("the longest wait is {}", Span(WAIT_MAX_MS)))) } else { Ok(wait) }
+}
+
+impl Dealer {
+    pub(super) fn unpark(&mut self) -> Result<(), DiskError> {
+        std::mem::take(&mut self.parked).into_iter().try_for_each(|parked| self.receive_order(parked))
+    }
+
+    pub(super) fn receive_order(&mut self, mut parked: Parked) -> Result<(), DiskError> {
+        let result = match self.is_ready(&mut parked) {
+            Ok(false) => {
+                self.parked.push(parked);
+                return Ok(());
+            }
+            Ok(true) => self.start(&parked),
+            Err(error) => Err(error.into()),
+        };
+        match result {
+            Ok(()) => {}
+            Err(Stop::Disk(error)) => return Err(error),
+            Err(Stop::Failed(error)) => self.answer(parked.ticket, Err(error)),
+            Err(Stop::Answered(reply)) => self.answer(parked.ticket, Ok(*reply)),
+        }
+        Ok(())
+    }
+
+    /// A handset that has just started first catches up, so that even a read sees what happened meanwhile.
+    fn is_ready(&mut self, parked: &mut Parked) -> Result<bool, Error> {
+        let is_read = parked.order.request.is_read();
+        let is_exit = matches!(parked.order.request, Request::Off(_) | Request::Trust(_));
+        match (&self.link, &parked.order.request) {
+            _ if self.now >= parked.deadline => Ok(true),
+            (Link::Down(_), _) => Ok(is_read || is_exit),
+            (Link::Starting | Link::CatchingUp, _) => Ok(false),
+            (Link::Live, Request::Call(call)) if parked.query.is_none() => {
+                let query = Query::typed(&call.code)?;
+                parked.query = Some(query.clone());
+                self.look_up(query);
+                Ok(false)
+            }
+            (Link::Live, Request::Call(_)) => Ok(parked.callee.is_some()),
+            (Link::Live, Request::Pickup(_) | Request::Decline(_) | Request::Status(_)) => {
+                Ok(!self.is_naming_a_caller())
+            }
+            (Link::Live, _) => Ok(true),
+        }
+    }
+
+    fn is_naming_a_caller(&self) -> bool {
+        self.peers.is_waiting()
+            && self.lines.values().any(|line| !line.is_picked_up() && self.peers.is_asking_about(line.peer))
+    }
+
+    /// `Ok` means that a job or a reader will answer later.
+    fn start(&mut self, parked: &Parked) -> Result<(), Stop> {
+        let (waiter, order) = ((parked.ticket, parked.client), &parked.order);
+        let repeatable = match &order.request {
+            Request::Status(_) => return Err(self.status()?.into()),
+            Request::Deals(deals) => return Err(self.deals(deals)?.into()),
+            Request::Export(export) => return Err(self.export(export)?.into()),
+            Request::Tail(tail) => return Ok(self.add_reader(waiter, tail)?),
+            Request::Trust(_) => return Err(self.trust()?.into()),
+            request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
+        };
+        if let Some(repeatable) = &repeatable
+            && self.repeat(repeatable, waiter)?
+        {
+            return Ok(());
+        }
+        for (conv, stage) in self.act(parked)? {
+            let deadline = if let Stage::Looking(taking) = &stage { taking.until } else { self.now + ANSWER_WAIT_MS };
+            let job = Job { repeatable: repeatable.clone(), stage, waiters: vec![waiter], deadline };
+            self.line(conv).jobs.push(job);
+        }
+        Ok(())
+    }
+
+    /// Answers a repeat with the first outcome, or joins it to the job that is still under way.
+    fn repeat(&mut self, repeatable: &Repeatable, waiter: (Ticket, ClientId)) -> Result<bool, Stop> {
+        let Repeatable { id, request } = repeatable;
+        if id.is_empty() || id.len() > ID_MAX_BYTES {
+            return Err(Error::usage(format!("an id is 1 to {ID_MAX_BYTES} bytes")).into());
+        }
+        let reused = |first: &str| {
+            Error::new("id_reused", format!("this id was used for another request, so nothing was sent: {first}"))
+        };
+        if let Some((first, reply)) = self.ledger.request(id)? {
+            if first != *request {
+                return Err(reused(&reply.message).into());
+            }
+            let deal = reply.deal.as_ref().map(|deal| self.ledger.deal(&deal.deal_id)).transpose()?.flatten();
+            let line = reply.line.as_ref().map(|line| self.view(line.conv)).transpose()?;
+            let reply = deal.map_or(Ok(reply), |deal| self.dealt(deal))?;
+            return Err(Reply { line, repeated: true, ..reply }.into());
+        }
+        let deadline = self.now + ANSWER_WAIT_MS;
+        let mut jobs = self.lines.values_mut().flat_map(|line| line.jobs.iter_mut().map(|job| (line.conv, job)));
+        let Some((conv, job)) = jobs.find(|(_, job)| job.repeatable.as_ref().is_some_and(|first| first.id == *id))
+        else {
+            return Ok(false);
+        };
+        if job.repeatable.as_ref().is_some_and(|first| first.request != *request) {
+            return Err(reused("it is still under way").into());
+        }
+        if job.waiters.is_empty() {
+            job.deadline = deadline;
+        }
+        job.waiters.push(waiter);
+        self.touched.insert(conv);
+        Ok(true)
+    }
+
+    fn act(&mut self, parked: &Parked) -> Result<Vec<(ConvId, Stage)>, Stop> {
+        let request = &parked.order.request;
+        if self.link != Link::Live && !matches!(request, Request::Off(_)) {
+            let cause = if let Link::Down(cause) = &self.link { cause } else { "the relay is slow to answer" };
+            return Err(Error::new("offline", format!("{cause}. Nothing was sent; `odw status` shows the link")).into());
+        }
+        let rings_for_us = |line: &Line| line.us == Party::Callee && !line.is_picked_up();
+        let reason = |close: &Close| object! {"reason": close.reason.clone()};
+        let (conv, verb, body) = match request {
+            Request::Call(call) => return Ok(vec![self.start_call(call, parked.callee.clone())?]),
+            Request::Quote(quote) => {
+                return Ok(vec![self.start_quote(quote, (!parked.order.detach).then_some(parked.client))?]);
+            }
+            Request::Mine(mine) => return Ok(vec![self.start_take(&mine.take, Side::Buy, mine.max_price)?]),
+            Request::Yours(yours) => return Ok(vec![self.start_take(&yours.take, Side::Sell, yours.min_price)?]),
+            Request::Off(off) => match &off.line {
+                Some(line) => (self.find_line(line, Line::is_picked_up)?, Verb::Off, object! {}),
+                None => return self.start_pulling_all(),
+            },
+            Request::Pickup(on) => {
+                self.check_trusted()?;
+                (self.find_line(&on.line, rings_for_us)?, Verb::Pickup, self.greeting(object! {}))
+            }
+            Request::Decline(close) => (self.find_line(&close.line, rings_for_us)?, Verb::Decline, reason(close)),
+            Request::End(close) => (self.find_line(&close.line, |_| true)?, Verb::End, reason(close)),
+            Request::Checking(on) => (self.find_line(&on.line, Line::is_picked_up)?, Verb::Checking, object! {}),
+            Request::Chat(chat) => {
+                (self.find_line(&chat.line, Line::is_picked_up)?, Verb::Chat, object! {"text": chat.text.as_str()})
+            }
+            Request::Done(on) => {
+                let conv =
+                    self.check_trusted().and_then(|()| self.find_line(&on.line, |line| line.round().is_some()))?;
+                return Ok(vec![(conv, Stage::Sent { sig: self.send_done(conv)?, verb: Verb::Done, linger: 0 })]);
+            }
+            Request::Confirm(confirm) => {
+                let conv =
+                    self.check_trusted().and_then(|()| self.find_line(&confirm.line, |line| line.round().is_some()))?;
+                let sig = self.send_confirm(conv, confirm.accept_differences)?;
+                return Ok(vec![(conv, Stage::Sent { sig, verb: Verb::Confirm, linger: 0 })]);
+            }
+            Request::Status(_) | Request::Deals(_) | Request::Tail(_) | Request::Export(_) | Request::Trust(_) => {
+                unreachable!("`start` answers these")
+            }
+        };
+        Ok(vec![(conv, Stage::Sent { sig: self.send(conv, verb, body, None)?, verb, linger: 0 })])
+    }
+
+    /// Adds what we show of ourselves to the body of a CALL or a PICKUP.
+    fn greeting(&self, mut body: Json) -> Json {
+        if let Json::Object(members) = &mut body {
+            members.insert("relay_pk".into(), self.relay.key().into());
+        }
+        body
+    }
+
+    fn start_call(&mut self, call: &Call, callee: Option<Result<PublicKey, Error>>) -> Result<(ConvId, Stage), Stop> {
+        self.check_trusted()?;
+        let callee = callee
+            .unwrap_or_else(|| Err(Error::new("offline", "the relay's directory did not answer; nothing was sent")))?;
+        if callee == self.key.public() {
+            return Err(Error::new("unknown_callee", "that is your own code; call someone else").into());
+        }
+        let (product, linger) =
+            (with_settings(&Product::default(), &call.set)?, wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
+        let body = self.greeting(object! {
+            "callee": callee,
+            "instrument": call.instrument.as_str(),
+            "qty": call.qty.map(|qty| qty.0),
+            "side": call.side.map(|side| if side == Side::Buy { "BUY" } else { "SELL" }),
+            "note": call.note.clone(),
+            "product": product.on_the_wire(),
+        });
+        let conv = ConvId(*(self.random)().first_chunk().expect("8 of 32 bytes"));
+        self.lines.insert(conv, Line::new(conv, Party::Caller, callee, Some(call.instrument.clone()), Some(product)));
+        let sig = self.send(conv, Verb::Call, body, None).inspect_err(|_| drop(self.lines.remove(&conv)))?;
+        Ok((conv, Stage::Sent { sig, verb: Verb::Call, linger }))
+    }
+
+    fn start_quote(&mut self, typed: &Quote, owner: Option<ClientId>) -> Result<(ConvId, Stage), Stop> {
+        let Prices { bid, offer } = typed.prices;
+        let lasts = match (typed.firm, typed.indic) {
+            (Some(Span(time @ 1..=FIRM_MAX_MS)), false) => time,
+            (Some(_), false) => {
+                return Err(Error::usage(format!("a firm quote lasts from 1ms to {}", Span(FIRM_MAX_MS))).into());
+            }
+            (None, true) => INDICATIVE_MS,
+            _ => return Err(Error::usage("say either how long the quote is firm, or that it is indicative").into()),
+        };
+        if bid.is_none() && offer.is_none() {
+            return Err(Error::usage("a quote needs a bid, an offer or both").into());
+        }
+        if let Some((bid, offer)) = bid.zip(offer).filter(|(bid, offer)| bid > offer) {
+            return Err(
+                Error::usage(format!("your bid of {bid} is above your offer of {offer}; write both in full")).into()
+            );
+        }
+        let conv = self.find_line(&typed.line, Line::is_picked_up)?;
+        self.check_can_deal(conv)?;
+        let product = self.product_with(conv, &typed.set)?;
+        let quote = verb::Quote {
+            bid: bid.map(|bid| bid.0.number()),
+            offer: offer.map(|offer| offer.0.number()),
+            qty: typed.qty.0.number(),
+            firm: !typed.indic,
+            valid_until: self.relay_now() + lasts,
+            product: product.on_the_wire(),
+        };
+        let sig = self.send(conv, Verb::Quote, quote.to_json(), Some(quote))?;
+        let line = self.line(conv);
+        (line.product, line.quoter) = (Some(product), owner);
+        Ok((conv, Stage::Sent { sig, verb: Verb::Quote, linger: 0 }))
+    }
+
+    fn start_pulling_all(&mut self) -> Result<Vec<(ConvId, Stage)>, Stop> {
+        match self.pull_all_quotes() {
+            pulled if pulled.is_empty() => Err(Reply::ok("You have no live quote.").into()),
+            pulled => {
+                Ok(pulled.iter().map(|&(conv, sig)| (conv, Stage::PullingAll { sig, count: pulled.len() })).collect())
+            }
+        }
+    }
+
+    fn trust(&mut self) -> Result<Reply, DiskError> {
+        if self.fault.take().is_none() {
+            return Ok(Reply::ok("The relay has not been caught in a fault."));
+        }
+        self.touched.extend(self.lines.keys());
+        for conv in self.lines.values().filter(|line| line.spoiled).map(|line| line.conv).collect::<Vec<_>>() {
+            self.line(conv).abandoned = true;
+            self.gaps.remove(&conv);
+            self.wind_up(conv)?;
+        }
+        self.ledger.set_fact("fault", &self.fault)?;
+        Ok(Reply::ok("Dealing again. The lines that the relay spoiled are given up; their frames are kept."))
+    }
+
+    fn check_trusted(&self) -> Result<(), Error> {
+        self.fault.as_ref().map_or(Ok(()), |fault| Err(Error::new("relay_fault", fault)))
+    }
+
+    /// Whether we may quote or hit on this line now.
+    pub(super) fn check_can_deal(&self, conv: ConvId) -> Result<(), Stop> {
+        self.check_trusted()?;
+        let line = &self.lines[&conv];
+        let (code, problem) = match line.state(self.relay_now()) {
+            State::Ringing if line.us == Party::Callee => {
+                ("not_picked_up", "this call is still ringing; `odw pickup` answers it")
+            }
+            State::Ringing => ("not_picked_up", "they have not picked up yet; `odw tail` shows when they do"),
+            State::Agreed => ("wrong_state", "a deal on this line is not confirmed yet; see `odw deals`"),
+            _ if !self.is_current(conv) => ("offline", "this line is catching up with the relay; try again"),
+            _ if line.instrument.is_none() => ("bad_instrument", "the caller named no instrument that can be dealt in"),
+            _ if line.halted => {
+                return Err(Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into());
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(code, problem).into())
+    }
+
+    /// The line's product, changed by what the user has now stated.
+    pub(super) fn product_with(&self, conv: ConvId, settings: &[Setting]) -> Result<Product, Error> {
+        match &self.lines[&conv].product {
+            Some(product) => with_settings(product, settings),
+            None if settings.is_empty() => {
+                Err(Error::new("bad_terms", "the caller's terms are unusable; state your own with --set"))
+            }
+            None => with_settings(&Product::default(), settings),
+        }
+    }
+
+    /// The open line that `typed` names: a line's whole id, a counterparty's code, or the start of an id. Among several,
+    /// those for which the command makes sense win.
+    pub(super) fn find_line(&mut self, typed: &str, fits: impl Fn(&Line) -> bool) -> Result<ConvId, Error> {
+        let typed = typed.trim().to_ascii_lowercase();
+        if let Some(line) = typed.parse().ok().and_then(|conv| self.lines.get(&conv)).filter(|line| !line.is_closed()) {
+            return Ok(line.conv);
+        }
+        let open: Vec<_> = self
+            .lines
+            .values()
+            .filter(|line| !line.is_closed())
+            .map(|line| (line.conv, line.peer, fits(line)))
+            .collect();
+        let mut found = Vec::new();
+        for (conv, peer, fits) in open {
+            if self.name(peer)?.eq_ignore_ascii_case(&typed) || typed.len() >= 4 && conv.to_string().starts_with(&typed)
+            {
+                found.push((conv, fits));
+            }
+        }
+        if found.iter().any(|(_, fits)| *fits) {
+            found.retain(|(_, fits)| *fits);
+        }
+        match found[..] {
+            [(conv, _)] => Ok(conv),
+            [] => Err(Error::new(
+                "no_such_line",
+                format!("no open line is `{typed}`; `odw status` lists them, and `odw call` opens one"),
+            )),
+            _ => {
+                let ids: Vec<_> = found.iter().take(10).map(|(conv, _)| conv.short()).collect();
+                Err(Error::new(
+                    "ambiguous",
+                    format!("`{typed}` is {} lines; name one by its id: {}", found.len(), ids.join(", ")),
+                ))
+            }
+        }
+    }
+}
+
+/// `product` with each setting applied. An empty value removes its term.
+fn with_settings(product: &Product, settings: &[Setting]) -> Result<Product, Error> {
+    let Json::Object(mut terms) = product.to_json() else { unreachable!("a product is an object") };
+    for setting in settings {
+        match setting.value.is_empty() {
+            true => terms.remove(&setting.key),
+            false => terms.insert(setting.key.clone(), setting.free_form()),
+        };
+    }
+    Product::read(Some(&Json::Object(terms))).map_err(Error::usage)
+}

@@ -1,0 +1,120 @@
+//! Limit-take: the caller states a limit, and the handset hits the live or next firm quote that meets it.
+
+use odw_protocol::{Amount, ConvId, LiveQuote, Millis, Seq, Side, Signature, message::Reject, object, verb::Verb};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Dealer, Stop,
+    jobs::{Stage, refusal},
+    line::Line,
+    requests::wait_of,
+};
+use crate::{
+    Error,
+    api::{Figure, Outcome, Reply, Take},
+};
+
+const WAIT_DEFAULT_MS: Millis = 5_000;
+
+/// With more looks than this, a quoter could walk its price down to find the limit.
+const LOOKS_MAX_QUOTES: usize = 3;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Taking {
+    side: Side,
+    qty: Amount,
+    limit: Amount,
+    pinned: Option<Seq>,
+    /// The firm quotes looked at so far.
+    seen: Vec<Seq>,
+    /// Why the last of them made no deal.
+    miss: Option<String>,
+    #[serde(skip)]
+    pub until: Millis,
+}
+
+fn no_deal(code: &str, why: &str) -> Stop {
+    Reply::not(Outcome::NoDeal, code, format!("NO DEAL: {why}.")).into()
+}
+
+impl Taking {
+    /// Goes on looking after a hit lost its race, if anyone still wants the deal.
+    pub fn after_miss(self, reject: &Reject, wanted: bool) -> Result<Self, Stop> {
+        let why = match reject.code.as_str() {
+            "no_such_quote" | "stale_n" => "the quote was withdrawn or replaced before the hit arrived",
+            "quote_expired" | "clock_skew" => "the quote expired before the hit arrived",
+            "wrong_state" => return Err(no_deal("wrong_state", "they hit your quote first; see `odw deals`")),
+            "closed" => return Err(no_deal("closed", "the line closed before the hit arrived")),
+            _ => return Err(refusal(reject)),
+        };
+        if wanted { Ok(Self { miss: Some(why.into()), ..self }) } else { Err(no_deal("missed", why)) }
+    }
+
+    /// The price to deal at, or why this quote will not do.
+    fn price(&self, line: &Line, live: &LiveQuote) -> Result<Amount, String> {
+        let name = if self.side == Side::Buy { "offer" } else { "bid" };
+        let price = live.quote.price_for(self.side).and_then(|price| price.amount().ok());
+        let price = price.filter(|price| *price > Amount::ZERO).ok_or_else(|| format!("their quote has no {name}"))?;
+        let qty = live.quote.qty.amount().unwrap_or_default();
+        if qty != self.qty {
+            Err(format!("their quote is for {qty}, not {}", self.qty))
+        } else if !line.is_our_product(&live.quote) {
+            Err("their quote is for other terms than yours; `odw status` shows them".into())
+        } else if if self.side == Side::Buy { price > self.limit } else { price < self.limit } {
+            Err(format!("their {name} of {} is outside your limit of {}", price.as_price(), self.limit.as_price()))
+        } else {
+            Ok(price)
+        }
+    }
+}
+
+impl Dealer {
+    pub(super) fn start_take(&mut self, take: &Take, side: Side, limit: Figure) -> Result<(ConvId, Stage), Stop> {
+        let conv = self.find_line(&take.line, Line::is_picked_up)?;
+        self.check_can_deal(conv)?;
+        let line = &self.lines[&conv];
+        if line.is_sending(Verb::Mine) || line.is_sending(Verb::Yours) || line.jobs.iter().any(|job| job.is_looking()) {
+            let message = "an earlier hit on this line has no outcome yet, so nothing was sent; see `odw status`";
+            return Err(Error::new("hit_pending", message).into());
+        }
+        let until = self.now + wait_of(take.wait, WAIT_DEFAULT_MS)?;
+        self.line(conv).product = Some(self.product_with(conv, &take.set)?);
+        let (qty, limit, pinned) = (take.qty.0, limit.0, take.quote_seq);
+        Ok((conv, Stage::Looking(Taking { side, qty, limit, pinned, seen: Vec::new(), miss: None, until })))
+    }
+
+    /// Hits their quote if it will do. `Ok(None)` means to go on waiting.
+    pub(super) fn look(&mut self, conv: ConvId, taking: &mut Taking) -> Result<Option<Signature>, Stop> {
+        let (line, now) = (&self.lines[&conv], self.relay_now());
+        if line.is_closed() || line.round().is_some() || self.fault.is_some() {
+            return Err(no_deal("interrupted", "the line closed, dealt or failed meanwhile; see `odw status`"));
+        }
+        let live = line.quote(line.us.other(), now).filter(|_| self.is_current(conv));
+        let wanted =
+            |live: &&LiveQuote| !taking.seen.contains(&live.seq) && taking.pinned.is_none_or(|seq| seq == live.seq);
+        // The first look is always taken, so that a wait of 0 means "the live quote or nothing".
+        let may_look = taking.seen.is_empty() || taking.seen.len() < LOOKS_MAX_QUOTES && self.now <= taking.until;
+        match live.filter(wanted).filter(|_| may_look) {
+            Some(live) if live.quote.firm => {
+                taking.seen.push(live.seq);
+                match taking.price(line, live) {
+                    Ok(_) => {
+                        let (verb, body) = (
+                            if taking.side == Side::Buy { Verb::Mine } else { Verb::Yours },
+                            object! {"quote_seq": live.seq},
+                        );
+                        return Ok(Some(self.send(conv, verb, body, None)?));
+                    }
+                    Err(why) => taking.miss = Some(why),
+                }
+            }
+            Some(_) => taking.miss = Some("their quote is only indicative".into()),
+            None => {}
+        }
+        if taking.seen.len() >= LOOKS_MAX_QUOTES || taking.pinned.is_some() || self.now >= taking.until {
+            let nothing = if taking.pinned.is_some() { "that quote is not live" } else { "they showed no firm quote" };
+            return Err(no_deal("no_quote", taking.miss.as_deref().unwrap_or(nothing)));
+        }
+        Ok(None)
+    }
+}

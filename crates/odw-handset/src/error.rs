@@ -1,0 +1,44 @@
+//! The one error type of the SDK.
+
+use odw_disk::DiskError;
+use serde::{Deserialize, Serialize};
+
+/// Why a request could not be carried out. A deal that a limit refused, or that did not happen, is not an error: see
+/// [`Outcome`](crate::api::Outcome).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// A stable name for programs to match on.
+    pub code: String,
+    /// The cause, and what to do next.
+    pub message: String,
+}
+
+impl Error {
+    /// An error with this code.
+    pub fn new(code: &str, message: impl ToString) -> Self {
+        Self { code: code.into(), message: message.to_string() }
+    }
+
+    /// A request that is wrong in itself.
+    pub fn usage(message: impl ToString) -> Self {
+        Self::new("usage", message)
+    }
+
+    /// An error with the chain of causes behind it.
+    pub(crate) fn caused(code: &str, context: &str, error: &dyn std::error::Error) -> Self {
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Self::new(code, format!("{context}: {root}"))
+    }
+}
+
+impl From<DiskError> for Error {
+    fn from(error: DiskError) -> Self {
+        let code = match error {
+            DiskError::Locked(_) => "already_running",
+            DiskError::PassphraseNeeded | DiskError::WrongPassphrase => "passphrase",
+            _ => "storage",
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,77 @@
+//! A blocking client of the socket, for short-lived commands that should not pay for a runtime.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{STAY, STOP, socket_path};
+use crate::{
+    Error,
+    api::{Order, Reply},
+};
+
+/// One connection to a running handset.
+#[derive(Debug)]
+pub struct Connection(BufReader<UnixStream>);
+
+#[derive(Deserialize)]
+struct Response {
+    result: Option<Reply>,
+    error: Option<Value>,
+}
+
+impl Connection {
+    /// Connects to the handset of the profile in `folder`. `None` if it is not running.
+    pub fn open(folder: &Path) -> Result<Option<Self>, Error> {
+        Ok(UnixStream::connect(socket_path(folder)?).ok().map(|stream| Self(BufReader::new(stream))))
+    }
+
+    /// The socket itself.
+    pub fn into_stream(self) -> UnixStream {
+        self.0.into_inner()
+    }
+
+    /// `Ok(None)` if the handset took the call and closed the connection.
+    fn call(&mut self, mut call: Value) -> Result<Option<Response>, Error> {
+        (call["jsonrpc"], call["id"]) = (json!("2.0"), json!(1));
+        let gone =
+            |error| Error::caused("stopped", "the handset has stopped, and nothing was sent; run this again", &error);
+        self.0.get_mut().write_all(format!("{call}\n").as_bytes()).map_err(gone)?;
+        let mut line = String::new();
+        if self.0.read_line(&mut line).is_err() || !line.ends_with('\n') {
+            return Ok(None);
+        }
+        let foreign =
+            |error| Error::caused("version", "the running handset is another version; run `odw line stop`", &error);
+        serde_json::from_str(&line).map(Some).map_err(foreign)
+    }
+
+    /// Carries out a request, and waits for its answer.
+    pub fn request(&mut self, order: impl Into<Order>) -> Result<Reply, Error> {
+        let order = order.into();
+        match self.call(order.to_call())? {
+            Some(Response { result: Some(reply), .. }) => Ok(reply),
+            Some(Response { error, .. }) => {
+                let text = |path| error.as_ref().and_then(|error| error.pointer(path)?.as_str()).unwrap_or("error");
+                Err(Error::new(text("/data/code"), text("/message")))
+            }
+            None if order.request.is_read() => Err(Error::new("stopped", "the handset has stopped; run this again")),
+            None => Ok(Reply::cut_off()),
+        }
+    }
+
+    /// Keeps the handset running even when it is idle.
+    pub fn stay(&mut self) -> Result<(), Error> {
+        self.call(json!({"method": STAY})).map(drop)
+    }
+
+    /// Stops the handset, and waits until it has.
+    pub fn stop(mut self) -> Result<(), Error> {
+        self.call(json!({"method": STOP})).map(drop)
+    }
+}

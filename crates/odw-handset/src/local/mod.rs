@@ -1,0 +1,66 @@
+//! The handset's Unix socket: JSON-RPC 2.0, one message a line. Each connection is one client.
+
+mod client;
+mod server;
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+pub use client::Connection;
+use odw_disk::DiskError;
+use serde_json::{Map, Value, json};
+pub use server::serve;
+
+use crate::{
+    Error,
+    api::{Order, Request},
+};
+
+/// The socket's own methods: one stops the handset, and the other keeps it from stopping when it is idle.
+const STOP: &str = "stop";
+const STAY: &str = "stay";
+
+/// The shortest limit on a socket's path among the systems that we run on.
+const PATH_MAX_BYTES: usize = 103;
+
+/// Where the handset of the profile in `folder` listens: in that folder, unless the path is too long for a socket.
+pub fn socket_path(folder: &Path) -> Result<PathBuf, Error> {
+    let path = folder.join("line.sock");
+    if path.as_os_str().len() <= PATH_MAX_BYTES {
+        return Ok(path);
+    }
+    let identity = |path: &Path| std::fs::symlink_metadata(path).map_err(|error| DiskError::at(path, error));
+    let profile = identity(&folder.join("."))?;
+    let shared = PathBuf::from(format!("/tmp/odw-{}", profile.uid()));
+    odw_disk::create_private_dir(&shared)?;
+    let found = identity(&shared)?;
+    if !found.is_dir() || found.uid() != profile.uid() || found.mode() & 0o077 != 0 {
+        return Err(DiskError::at(shared, "it is not this user's private folder; use a shorter ODW_HOME").into());
+    }
+    Ok(shared.join(format!("{}-{}.sock", profile.dev(), profile.ino())))
+}
+
+impl Order {
+    /// Reads a method and its parameters. `id` and `detach` may stand beside any method's own.
+    pub fn from_call(method: &str, mut params: Map<String, Value>) -> Result<Self, Error> {
+        let mut take = |name| params.remove(name).unwrap_or_default();
+        let id = serde_json::from_value(take("id")).map_err(|_| Error::usage("`id` must be a string"))?;
+        let detach: Option<bool> =
+            serde_json::from_value(take("detach")).map_err(|_| Error::usage("`detach` must be true or false"))?;
+        let request: Request =
+            serde_json::from_value(json!({"method": method, "params": params})).map_err(|error| {
+                let unknown = error.to_string().starts_with(&format!("unknown variant `{method}`"));
+                Error::new(if unknown { "no_such_method" } else { "usage" }, error)
+            })?;
+        Ok(Self { request, id, detach: detach.unwrap_or(false) })
+    }
+
+    fn to_call(&self) -> Value {
+        let mut call = json!(self.request);
+        call["params"]["id"] = json!(self.id);
+        call["params"]["detach"] = json!(self.detach);
+        call
+    }
+}

@@ -1,0 +1,156 @@
+//! A profile: one key's private folder, with its settings, key file and ledger.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use odw_disk::{DiskError, KeyFile};
+use odw_protocol::{
+    PublicKey, SecretKey,
+    document::{Desk, Document, check_code},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, RelayUrl, relay_client::RelayClient};
+
+const VERSION: u32 = 1;
+const SETTINGS_FILE: &str = "profile.json";
+const KEY_FILE: &str = "key.json";
+
+/// What `profile.json` holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    version: u32,
+    /// Our dealing code.
+    pub code: String,
+    /// The relay.
+    pub relay: RelayUrl,
+    /// Its key, pinned when the profile was made.
+    pub relay_pk: PublicKey,
+    /// Leaves DONE and CONFIRM to `odw done` and `odw confirm`.
+    #[serde(default)]
+    pub manual_confirm: bool,
+}
+
+impl Settings {
+    /// The defaults for a dealer on a relay.
+    pub fn new(code: &str, relay: RelayUrl, relay_pk: PublicKey) -> Self {
+        Self { version: VERSION, code: code.into(), relay, relay_pk, manual_confirm: false }
+    }
+}
+
+/// A profile on disk.
+#[derive(Debug, Clone)]
+pub struct Profile {
+    folder: PathBuf,
+    /// Its settings.
+    pub settings: Settings,
+}
+
+impl Profile {
+    /// The folder of the profile with this name: under `ODW_HOME`, or the platform's data folder.
+    pub fn locate(name: &str) -> Result<PathBuf, Error> {
+        let name = name.trim().to_ascii_lowercase();
+        if name.is_empty() || name.len() > 40 || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+        {
+            return Err(Error::usage("a profile's name is up to 40 letters, digits, `_` or `-`"));
+        }
+        let chosen = std::env::var_os("ODW_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let home = chosen.or_else(|| Some(dirs::data_dir()?.join("odw")));
+        let home = home.ok_or_else(|| Error::new("no_home", "this user has no home folder; set ODW_HOME"))?;
+        std::path::absolute(home.join(name)).map_err(|error| DiskError::at(home, error).into())
+    }
+
+    /// Reads a profile.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join(SETTINGS_FILE);
+        if !path.exists() {
+            let message = format!("there is no profile in {}; `odw init CODE --relay URL` makes one", folder.display());
+            return Err(Error::new("no_profile", message));
+        }
+        let settings: Settings = read_versioned(&path, VERSION)?;
+        Ok(Self { folder: folder.into(), settings })
+    }
+
+    /// Makes a key, registers `code` with the relay, and pins the relay's key.
+    ///
+    /// It is safe to repeat. For a profile that exists, it registers again and takes a new URL of the same relay.
+    pub async fn init(
+        folder: &Path,
+        relay: RelayUrl,
+        code: &str,
+        name: Option<String>,
+        passphrase: Option<&str>,
+    ) -> Result<(Self, SecretKey), Error> {
+        let code = code.trim();
+        check_code("dealing code", code).map_err(Error::usage)?;
+        let client = RelayClient::new(relay.clone())?;
+        let status = client.status().await?;
+        let settings = match Self::open(folder) {
+            Ok(Self { settings: old, .. })
+                if old.code.eq_ignore_ascii_case(code) && old.relay_pk == status.relay_pk =>
+            {
+                Settings { relay, ..old }
+            }
+            Ok(Self { settings: old, .. }) => {
+                let message = format!(
+                    "this profile is already {} on the relay at {}; `--as NAME` makes another",
+                    old.code, old.relay
+                );
+                return Err(Error::new("profile_exists", message));
+            }
+            Err(error) if error.code == "no_profile" => Settings::new(code, relay, status.relay_pk),
+            Err(error) => return Err(error),
+        };
+        odw_disk::create_private_dir(folder)?;
+        let key = KeyFile::open_or_create(&folder.join(KEY_FILE), passphrase)?;
+        let desk = Desk { operator_pk: key.public(), code: code.into(), name, recovery_pk: None, ts: status.now };
+        client.register("desk", &desk.sign(&key)).await?;
+        let profile = Self { folder: folder.into(), settings };
+        profile.save()?;
+        Ok((profile, key))
+    }
+
+    /// Writes the settings. A running handset reads them when it next starts.
+    pub fn save(&self) -> Result<(), Error> {
+        let text = serde_json::to_string_pretty(&self.settings).expect("settings hold no map") + "\n";
+        Ok(odw_disk::write_private(&self.folder.join(SETTINGS_FILE), text.as_bytes(), true)?)
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether the profile in `folder` has a key, and if so whether it is encrypted.
+    pub fn key_is_encrypted(folder: &Path) -> Result<Option<bool>, Error> {
+        let path = folder.join(KEY_FILE);
+        Ok(path.exists().then(|| KeyFile::read(&path)).transpose()?.map(|file| file.is_encrypted()))
+    }
+
+    /// Its signing key.
+    pub fn unlock(&self, passphrase: Option<&str>) -> Result<SecretKey, Error> {
+        Ok(KeyFile::read(&self.folder.join(KEY_FILE))?.unlock(passphrase)?)
+    }
+
+    /// Claims the profile, since two handsets on one key would each count only their own deals.
+    pub(crate) fn lock(&self) -> Result<File, Error> {
+        Ok(odw_disk::lock(&self.folder)?)
+    }
+}
+
+/// Reads a JSON file that has a `version`, refusing one from a later release before looking at anything else.
+pub(crate) fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path, known: u32) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let text = odw_disk::read_text(path)?;
+    let damaged = |error| DiskError::at(path, error);
+    match serde_json::from_str::<Versioned>(&text).map_err(damaged)?.version {
+        version if version == known => Ok(serde_json::from_str(&text).map_err(damaged)?),
+        version => Err(DiskError::at(path, format!("format version {version} needs a newer odw")).into()),
+    }
+}

@@ -1,0 +1,64 @@
+//! `odw demo`: a practice network in a temporary folder. It touches no real profile.
+
+use std::{io::IsTerminal, time::Duration};
+
+use clap::Args;
+use odw_handset::Error;
+use odw_practice::Network;
+use serde_json::json;
+
+use crate::{interrupted, output::Printer};
+
+/// Long enough for a person to read each step.
+const PACE: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Demo {
+    /// Play a whole deal, step by step, and exit (the default)
+    #[arg(long, conflicts_with = "headless")]
+    tour: bool,
+    /// Keep the network up, so that you can deal with the robot desk from another terminal
+    #[arg(long)]
+    headless: bool,
+}
+
+pub async fn run(demo: Demo, out: Printer) -> Result<(), Error> {
+    let interrupted = interrupted()?;
+    let network = Network::start().await?;
+    let playing = async {
+        if demo.headless {
+            invite(&network, out);
+            return std::future::pending().await;
+        }
+        let pace = if std::io::stdout().is_terminal() { PACE } else { Duration::ZERO };
+        network
+            .tour(pace, |step, text| {
+                out.show(&json!({"step": step, "message": text}), || vec![format!("{step:>9}  {text}")])
+            })
+            .await
+    };
+    let result = tokio::select! {
+        result = playing => result,
+        () = interrupted => Ok(()),
+    };
+    network.stop().await;
+    result
+}
+
+fn invite(network: &Network, out: Printer) {
+    let (relay, home) = (network.relay_url(), network.home());
+    out.show(&json!({"outcome": "ok", "relay": relay, "home": home}), || {
+        let text = format!(
+            "The practice relay is at {relay}, and the robot desk GOLD quotes XAU-USD. In another terminal:
+
+  export ODW_HOME='{}'
+  odw call GOLD XAU-USD --qty 5
+  odw mine GOLD --qty 5 --max 3400
+  odw deals
+
+Ctrl-C ends the network and deletes all of it.",
+            home.display()
+        );
+        text.lines().map(Into::into).collect()
+    });
+}

@@ -1,0 +1,147 @@
+//! `odw export` and `odw verify`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use odw_handset::{Error, api};
+use odw_protocol::{
+    Amount, PublicKey, Side,
+    evidence::{Evidence, Proof, Signer},
+};
+use serde_json::json;
+
+use crate::{
+    Context, line,
+    output::{self, Printer},
+    render,
+};
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    deal: api::Export,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace the file if it holds something else
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn export(export: Export, context: &Context) -> Result<(), Error> {
+    let reply = line::connect(context)?.request(export.deal)?;
+    let text = output::escape_json(&reply.evidence.unwrap_or_default());
+    let Some(path) = export.output else {
+        output::write(&text);
+        return Ok(());
+    };
+    let is_same_deal = |old: String| {
+        let named = |text: &str| Evidence::parse(text).ok().map(|evidence| (evidence.conv, evidence.hit_seq));
+        old.is_empty() || named(&old) == named(&text)
+    };
+    if path.exists() && !(path.is_file() && (export.force || odw_disk::read_text(&path).is_ok_and(is_same_deal))) {
+        return Err(Error::new(
+            "file_exists",
+            format!("{} holds something else; choose another name, or pass --force", path.display()),
+        ));
+    }
+    odw_disk::write_private(&path, text.as_bytes(), true)?;
+    let message = format!("Wrote {}. {} Anyone can check it with `odw verify`.", path.display(), reply.message);
+    context.out.show(&json!({"outcome": "ok", "message": message, "file": path, "deal": reply.deal}), || {
+        vec![message.clone()]
+    });
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The exported deal
+    file: PathBuf,
+    /// The key that the relay publishes at /status; a file notarised by any other is refused
+    #[arg(long, value_name = "KEY", value_parser = |key: &str| key.trim().to_ascii_lowercase().parse::<PublicKey>())]
+    relay_key: Option<PublicKey>,
+}
+
+pub fn verify(verify: &Verify, out: Printer) -> Result<(), Error> {
+    let invalid = |cause: &dyn std::fmt::Display| Error::new("invalid", format!("INVALID: {cause}."));
+    let evidence = Evidence::parse(&odw_disk::read_text(&verify.file)?).map_err(|error| invalid(&error))?;
+    let proof = evidence.verify().map_err(|error| invalid(&error))?;
+    if verify.relay_key.is_some_and(|expected| expected != proof.relay_pk) {
+        return Err(invalid(&format!("it was notarised by {}, not by the key that you gave", proof.relay_pk)));
+    }
+    let (headline, proves, leaves) =
+        (headline(&proof), proves(&proof), leaves_open(&proof, verify.relay_key.is_some()));
+    let facts = json!({
+        "outcome": "ok", "valid": true, "confirmed": proof.tid.is_some(), "message": headline, "proof": proof,
+        "proves": proves, "does_not_prove": leaves,
+    });
+    out.show(&facts, || {
+        let section = |title: &str, items: &[String]| {
+            [vec![title.to_owned()], items.iter().map(|item| format!("  - {item}")).collect()].concat()
+        };
+        [vec![headline.clone()], section("It proves:", &proves), section("It does not prove:", &leaves)].concat()
+    });
+    Ok(())
+}
+
+fn headline(proof: &Proof) -> String {
+    let verdict = match (&proof.tid, proof.differences.as_deref()) {
+        (None, _) => "VALID HIT, NOT CONFIRMED: the quote's and the hit's signatures, chain and relay receipts",
+        (Some(_), Some([])) => "VALID: both signatures, chain and relay receipts",
+        (Some(_), _) => {
+            "VALID, BUT THE SIGNED TERMS ARE NOT THOSE OF THE HIT: both signatures, chain and relay receipts"
+        }
+    };
+    let margin = Amount::from_parts(proof.margin_ms.into(), -3).unwrap_or_default();
+    format!(
+        "{verdict}. {} arrived {margin} s before the quote expired.",
+        if proof.taker == Side::Buy { "MINE" } else { "YOURS" }
+    )
+}
+
+fn who(signer: &Signer) -> String {
+    signer.code.clone().unwrap_or_else(|| format!("key {}", signer.pk.short()))
+}
+
+fn proves(proof: &Proof) -> Vec<String> {
+    let Proof { buyer, seller, qty, instrument, price, frames, .. } = proof;
+    let mut facts = vec![
+        format!(
+            "{} bought {qty} {instrument} at {price} from {}, at {}.",
+            who(buyer),
+            who(seller),
+            render::time(proof.hit_at)
+        ),
+        format!("The buyer's key is {}, and the seller's is {}.", buyer.pk, seller.pk),
+        format!("The quote was firm and live when it was hit, in the order that relay {} signed.", proof.relay_pk),
+        format!("None of the {frames} frames was changed, dropped or moved since."),
+    ];
+    facts.extend(proof.product.iter().map(|product| format!("The quote was for this product: {product}")));
+    match (&proof.tid, &proof.terms) {
+        (Some(tid), Some(terms)) => facts.push(format!("Both signed these terms as deal {tid}: {terms}")),
+        _ if proof.ended => facts.push(format!("The line closed with hit {} unconfirmed.", proof.deal_id)),
+        _ => {}
+    }
+    facts.extend(
+        proof.differences.iter().flatten().map(|difference| format!("Those terms depart from the hit. {difference}")),
+    );
+    facts
+}
+
+fn leaves_open(proof: &Proof, relay_is_known: bool) -> Vec<String> {
+    let mut open = vec!["Who holds each key. A dealing code here is what that key signed for itself.".to_owned()];
+    if !relay_is_known {
+        let named: Vec<_> =
+            [&proof.buyer, &proof.seller].into_iter().filter(|signer| signer.named_the_relay).map(who).collect();
+        let vouched = if named.is_empty() { "Neither party".into() } else { named.join(" and ") };
+        open.push(format!(
+            "That the relay's key is a carrier's. {vouched} named it as the notary; --relay-key checks it."
+        ));
+    }
+    open.push("That the relay's clock was right, or that it delayed nothing.".into());
+    if proof.tid.is_none() && !proof.ended {
+        open.push("That no CONFIRM came after the last frame in this file.".into());
+    }
+    open.push("That anything was paid or delivered.".into());
+    open
+}

@@ -1,0 +1,160 @@
+//! `odw line`: the handset as a background process, started on demand.
+
+use std::{
+    fs::OpenOptions,
+    io::{self, BufRead, BufReader, Read, Write},
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use clap::Subcommand;
+use odw_handset::{
+    Error, Handset, Profile,
+    api::{Nothing, Request},
+    local::{self, Connection},
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Context, block_on, interrupted, output, passphrase, system};
+
+/// A handset that was started on demand ends after this long with no client, open line or deadline.
+const IDLE: Duration = Duration::from_secs(15 * 60);
+/// How long to wait for another process that is starting or stopping the same handset.
+const CONTENTION: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum LineCommand {
+    /// Start the handset, and keep it running until it is stopped
+    Start {
+        /// Stay in the foreground, as a service manager expects
+        #[arg(long)]
+        foreground: bool,
+    },
+    /// Stop the handset; its quotes die, and its lines stay open
+    Stop,
+    /// Join standard input and output to the handset's JSON-RPC socket
+    Stdio,
+    /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
+    Trust,
+    /// The background process. It reads a passphrase on standard input, and reports its start on standard output
+    #[command(hide = true)]
+    Background { folder: PathBuf },
+}
+
+pub fn run(command: LineCommand, context: &Context) -> Result<(), Error> {
+    match command {
+        LineCommand::Start { foreground: true } => {
+            let folder = context.folder()?;
+            let passphrase = passphrase::to_unlock(&folder)?;
+            block_on(async { start(&folder, passphrase.as_deref(), None)?.await })
+        }
+        LineCommand::Start { foreground: false } => {
+            let folder = context.folder()?;
+            connect(context)?.stay()?;
+            let socket = local::socket_path(&folder)?;
+            let message = format!("The handset is running, on {}.", socket.display());
+            context.out.show(&serde_json::json!({"outcome": "ok", "socket": socket}), || vec![message]);
+            Ok(())
+        }
+        LineCommand::Stop => {
+            let was_running = stop(&context.folder()?)?;
+            context.out.say(if was_running { "The handset has stopped." } else { "The handset was not running." });
+            Ok(())
+        }
+        LineCommand::Stdio => bridge(connect(context)?).map_err(system),
+        LineCommand::Trust => {
+            connect(context)?.request(Request::Trust(Nothing {})).map(|reply| context.out.say(&reply.message))
+        }
+        LineCommand::Background { folder } => block_on(async {
+            let mut passphrase = String::new();
+            io::stdin().read_to_string(&mut passphrase).map_err(system)?;
+            let _outlive_the_terminal = signal(SignalKind::hangup()).map_err(system)?;
+            let started = start(&folder, Some(passphrase.as_str()).filter(|text| !text.is_empty()), Some(IDLE));
+            let _ = writeln!(io::stdout(), "{}", output::json_line(&started.as_ref().err()));
+            match started {
+                Ok(serving) => serving.await,
+                Err(_) => Ok(()),
+            }
+        }),
+    }
+}
+
+/// Starts the handset in this process, and returns the future that serves it.
+fn start(
+    folder: &Path,
+    passphrase: Option<&str>,
+    idle: Option<Duration>,
+) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+    crate::start_logging();
+    let profile = Profile::open(folder)?;
+    let handset = Handset::start(&profile, profile.unlock(passphrase)?)?;
+    let (serving, interrupted) = (local::serve(handset.clone(), folder, idle)?, interrupted()?);
+    Ok(async move {
+        tokio::select! {
+            () = serving => {}
+            () = interrupted => handset.stop().await,
+        }
+        Ok(())
+    })
+}
+
+/// Returns whether it was running.
+pub fn stop(folder: &Path) -> Result<bool, Error> {
+    Profile::open(folder)?;
+    Ok(Connection::open(folder)?.map(Connection::stop).transpose()?.is_some())
+}
+
+/// Connects to the profile's handset, starting it if need be.
+pub fn connect(context: &Context) -> Result<Connection, Error> {
+    let folder = &context.folder()?;
+    if let Ok(Some(connection)) = Connection::open(folder) {
+        return Ok(connection);
+    }
+    Profile::open(folder)?;
+    let (passphrase, began) = (passphrase::to_unlock(folder)?.unwrap_or_default(), Instant::now());
+    loop {
+        let refusal = spawn(folder, &passphrase).map_err(system)?;
+        match (Connection::open(folder)?, refusal) {
+            (Some(connection), _) => return Ok(connection),
+            (None, Some(error)) if error.code == "already_running" && began.elapsed() < CONTENTION => {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            (None, Some(error)) => return Err(error),
+            (None, None) => {
+                return Err(Error::new(
+                    "stopped",
+                    format!("the handset stopped at once; see {}/line.log", folder.display()),
+                ));
+            }
+        }
+    }
+}
+
+/// Starts the background process, and returns why it gave up, if it did.
+fn spawn(folder: &Path, passphrase: &str) -> io::Result<Option<Error>> {
+    let log = OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join("line.log"))?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["line", "background"]).arg(folder);
+    command.current_dir("/").env_remove(passphrase::VARIABLE).process_group(0);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;
+    child.stdin.take().expect("it is piped").write_all(passphrase.as_bytes())?;
+    let mut report = String::new();
+    BufReader::new(child.stdout.take().expect("it is piped")).read_line(&mut report)?;
+    // A long-lived caller must not collect zombies.
+    std::thread::spawn(move || child.wait());
+    Ok(serde_json::from_str(&report).unwrap_or(None))
+}
+
+fn bridge(connection: Connection) -> io::Result<()> {
+    let socket = connection.into_stream();
+    let mut sending = socket.try_clone()?;
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut sending);
+        sending.shutdown(std::net::Shutdown::Write)
+    });
+    BufReader::new(socket)
+        .lines()
+        .try_for_each(|line| line.map(|line| output::write(&(output::escape_json(&line) + "\n"))))
+}

@@ -1,0 +1,101 @@
+//! The handset's answers as lines for a person.
+
+use odw_handset::api::{Deal, DealStatus, Event, LineView, Reply, Side, Status, Untrusted};
+use odw_protocol::{Millis, State};
+
+/// A time in UTC, such as `2027-01-02 10:02:11Z`.
+pub fn time(at: Millis) -> String {
+    let at = i64::try_from(at).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
+    at.map_or("an impossible time".into(), |at| at.strftime("%Y-%m-%d %H:%M:%SZ").to_string())
+}
+
+pub fn reply(reply: &Reply) -> Vec<String> {
+    let mut lines = vec![reply.message.clone()];
+    if reply.repeated {
+        lines.push("  (This is the first outcome under that id. Nothing new was sent.)".into());
+    }
+    match (&reply.deal, &reply.line) {
+        (Some(deal), _) => lines.extend(untrusted(&Untrusted { terms: None, ..deal.untrusted_text.clone() })),
+        (None, Some(line)) => lines.extend(untrusted(&Untrusted { text: None, ..line.untrusted_text.clone() })),
+        (None, None) => {}
+    }
+    lines.extend(reply.status.iter().flat_map(status));
+    match reply.deals.as_deref() {
+        None | Some([]) => lines,
+        Some(deals) => blotter(deals),
+    }
+}
+
+fn untrusted(text: &Untrusted) -> Vec<String> {
+    let labelled = [("says", &text.text), ("terms", &text.product), ("quoted on OTHER terms", &text.quoted_product)];
+    let lines = labelled.into_iter().filter_map(|(label, text)| Some(format!("  {label}: {}", text.as_ref()?)));
+    lines.chain(text.differences.iter().map(|difference| format!("  {difference}"))).collect()
+}
+
+fn status(status: &Status) -> Vec<String> {
+    let mut lines = vec![format!("Key {}, relay key {}.", status.pk, status.relay_pk.short())];
+    if status.clock_offset_ms.abs() >= 2_000 {
+        lines.push(format!(
+            "This machine's clock is {} s off relay time; quotes use relay time.",
+            status.clock_offset_ms.abs() / 1000
+        ));
+    }
+    lines.extend(status.fault.clone());
+    lines.extend(status.lines.iter().flat_map(line));
+    lines
+        .extend(status.missed.iter().map(|call| format!("Missed call from {} about {}.", call.with, instrument(call))));
+    lines.extend(status.unconfirmed.iter().map(Deal::to_string));
+    lines
+}
+
+fn instrument(line: &LineView) -> &str {
+    line.instrument.as_ref().map_or("?", |instrument| instrument.as_str())
+}
+
+fn line(line: &LineView) -> Vec<String> {
+    let state = match line.state {
+        State::Ringing if line.incoming => format!("RINGING: `odw pickup {}`", line.with),
+        state => format!("{state:?}").to_uppercase(),
+    };
+    let qty = line.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
+    let halted = if line.halted { ", HALTED" } else { "" };
+    let mut lines = vec![format!("{}  {}  {}{qty}  {state}{halted}", line.conv.short(), line.with, instrument(line))];
+    lines.extend(line.their_quote.iter().map(|quote| format!("  theirs: {quote}")));
+    lines.extend(line.our_quote.iter().map(|quote| format!("  yours:  {quote}")));
+    lines.extend(untrusted(&line.untrusted_text));
+    lines
+}
+
+fn blotter(deals: &[Deal]) -> Vec<String> {
+    let header = ["TIME", "DEAL", "SIDE", "QTY", "INSTRUMENT", "PRICE", "WITH", "STATUS"].map(String::from);
+    let row = |deal: &Deal| {
+        let status = if deal.status == DealStatus::Confirmed {
+            "confirmed".into()
+        } else {
+            format!("{:?}", deal.status).to_uppercase()
+        };
+        let side = if deal.side == Side::Buy { "BUY" } else { "SELL" };
+        let (qty, price) = (deal.qty.to_string(), deal.price.as_price());
+        [time(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, deal.with.clone(), status]
+    };
+    table(std::iter::once(header).chain(deals.iter().map(row)).collect())
+}
+
+/// Rows in aligned columns.
+pub fn table<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let pad =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| pad(row).trim_end().to_owned()).collect()
+}
+
+pub fn event(event: &Event) -> Vec<String> {
+    let (at, text) = (time(event.at), event.untrusted_text.text.as_ref());
+    // In quotes, so that chat cannot pass for our own words.
+    let said = text.map(|text| format!(" \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))).unwrap_or_default();
+    let mut lines = vec![format!("{} [{}] {}{said}", at.get(11..).unwrap_or_default(), event.cursor, event.message)];
+    let details = event.deal.as_ref().map_or(&event.untrusted_text, |deal| &deal.untrusted_text);
+    lines.extend(untrusted(&Untrusted { text: None, ..details.clone() }));
+    lines
+}
