@@ -48,3 +48,16 @@ pub fn lock(folder: &Path) -> Result<File, DiskError> {
         Err(TryLockError::Error(error)) => Err(DiskError::at(path, error)),
     }
 }
+
+/// Reads a JSON file that has a `version`, refusing one from a later release before looking at anything else.
+pub fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path, known: u32) -> Result<T, DiskError> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let (text, damaged) = (read_text(path)?, |error| DiskError::at(path, error));
+    match serde_json::from_str::<Versioned>(&text).map_err(damaged)?.version {
+        version if version == known => serde_json::from_str(&text).map_err(damaged),
+        version => Err(DiskError::at(path, format!("format version {version} needs a newer odw"))),
+    }
+}

@@ -13,7 +13,7 @@ use std::{
 };
 
 pub use database::{Database, Format, JsonColumn};
-pub use files::{create_private_dir, lock, read_text, write_private};
+pub use files::{create_private_dir, lock, read_text, read_versioned, write_private};
 pub use key_file::KeyFile;
 
 /// Why something could not be stored or read.

@@ -42,3 +42,15 @@ impl From<DiskError> for Error {
         Self::new(code, error)
     }
 }
+
+impl From<odw_http::HttpError> for Error {
+    fn from(error: odw_http::HttpError) -> Self {
+        Self::new("offline", error)
+    }
+}
+
+impl From<odw_chain::ChainError> for Error {
+    fn from(error: odw_chain::ChainError) -> Self {
+        Self::new("chain", error)
+    }
+}

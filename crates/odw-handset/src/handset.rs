@@ -18,11 +18,12 @@ use tokio::{
 };
 
 use crate::{
-    Error, Ledger, Profile,
+    Error, Keys, Ledger, Profile,
     api::{Order, Outcome, Reply},
     dealer::{ClientId, Dealer, Input, Output, Ticket},
     link::{Clock, Link},
     relay_client::RelayClient,
+    settlement::{Errand, keeper::Keeper},
 };
 
 const MAILBOX_MAX_ITEMS: usize = 4096;
@@ -87,14 +88,26 @@ impl Drop for Engine {
 
 impl Handset {
     /// Starts the profile's handset, which connects in the background. Call it inside a Tokio runtime.
-    pub fn start(profile: &Profile, key: SecretKey) -> Result<Self, Error> {
+    pub fn start(profile: &Profile, keys: impl Into<Keys>) -> Result<Self, Error> {
         let (lock, settings) = (profile.lock()?, profile.settings.clone());
         let ledger = Ledger::open(&profile.folder().join("ledger.db"))?;
-        let dealer = Dealer::new(key.clone(), settings.clone(), ledger, odw_disk::random)?;
+        let Keys { key, wallet } = keys.into();
+        // A key in the keystore is of no use once another wallet is linked.
+        let wallet = wallet.filter(|wallet| settings.wallet.is_some_and(|linked| linked.address == wallet.address()));
+        let dealer =
+            Dealer::new(Keys { key: key.clone(), wallet: wallet.clone() }, settings.clone(), ledger, odw_disk::random)?;
         let (mail, mailbox) = mpsc::channel(MAILBOX_MAX_ITEMS);
         let (busy_sender, busy) = watch::channel(true);
         let (runtime, clock) = (Handle::current(), Arc::new(Clock::new()));
+        let (errands, queue) = mpsc::unbounded_channel();
+        let keeper = settings
+            .chain
+            .clone()
+            .zip(settings.wallet)
+            .map(|(chain, linked)| Keeper::new(chain, linked.address, wallet, profile.folder(), mail.clone()));
+        let keeper = keeper.transpose()?.map(|keeper| runtime.spawn(keeper.run(queue)));
         let driver = Driver {
+            keeper: errands,
             errands: Errands {
                 relay: RelayClient::new(settings.relay.clone())?,
                 relay_pk: settings.relay_pk,
@@ -113,6 +126,7 @@ impl Handset {
                 tracing::error!("the handset has stopped, because its ledger failed: {error}");
             }
             link.abort(); // Dropping the socket kills our quotes.
+            keeper.inspect(tokio::task::JoinHandle::abort);
             drop((lock, busy_sender));
         });
         Ok(Self::join(Arc::new(Engine { mail, runtime, busy })))
@@ -182,6 +196,7 @@ struct Errands {
 
 struct Driver {
     errands: Errands,
+    keeper: mpsc::UnboundedSender<Errand>,
     folder: PathBuf,
     runtime: Handle,
     wire: Option<mpsc::UnboundedSender<ToRelay>>,
@@ -228,11 +243,14 @@ impl Driver {
     fn flush(&mut self, dealer: &mut Dealer) -> Result<(), DiskError> {
         for output in dealer.commit(self.errands.clock.local())? {
             match output {
-                Output::Send(message) => drop(self.wire.as_ref().map(|wire| wire.send(message))),
-                Output::Reply(ticket, result) => drop(self.answers.remove(&ticket).map(|answer| answer.send(*result))),
+                Output::Send(message) => _ = self.wire.as_ref().map(|wire| wire.send(message).is_ok()),
+                Output::Reply(ticket, result) => {
+                    _ = self.answers.remove(&ticket).map(|answer| answer.send(*result).is_ok())
+                }
                 Output::KeepProof(name, text) => {
                     odw_disk::write_private(&self.folder.join(name), text.as_bytes(), true)?
                 }
+                Output::Keeper(errand) => drop(self.keeper.send(errand)),
                 Output::Lookup(query) => self.errand(|errands| async move {
                     let found = errands.relay.look_up(&query).await;
                     Input::Listing(query, found.map(|listing| listing.map(Box::new)))

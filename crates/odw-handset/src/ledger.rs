@@ -29,10 +29,11 @@ const FORMAT: Format = Format {
         CREATE INDEX line_missed ON line (id) WHERE missed;
         CREATE TABLE deal (
             id INTEGER PRIMARY KEY, deal_id TEXT NOT NULL UNIQUE, tid TEXT UNIQUE, at INTEGER NOT NULL,
-            pending INTEGER NOT NULL, deal TEXT NOT NULL
+            pending INTEGER NOT NULL, settling INTEGER NOT NULL, deal TEXT NOT NULL
         ) STRICT;
         CREATE INDEX deal_at ON deal (at);
         CREATE INDEX deal_pending ON deal (id) WHERE pending;
+        CREATE INDEX deal_settling ON deal (id) WHERE settling;
         CREATE TABLE event (cursor INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;
         CREATE TABLE request (id TEXT PRIMARY KEY, request TEXT NOT NULL, reply TEXT NOT NULL) STRICT;
         CREATE TABLE peer (pk TEXT PRIMARY KEY, listing TEXT NOT NULL) STRICT;
@@ -97,10 +98,10 @@ impl Ledger {
     }
 
     pub(crate) fn save_deal(&self, deal: &Deal) -> Result<()> {
-        let sql = "INSERT INTO deal VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
-                   ON CONFLICT (deal_id) DO UPDATE SET tid = ?2, pending = ?4, deal = ?5";
+        let sql = "INSERT INTO deal VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)
+                   ON CONFLICT (deal_id) DO UPDATE SET tid = ?2, pending = ?4, settling = ?5, deal = ?6";
         let (tid, pending) = (deal.tid.map(|tid| tid.to_string()), deal.status != DealStatus::Confirmed);
-        self.db.write(sql, params![deal.deal_id, tid, deal.at, pending, JsonColumn(deal)]).map(drop)
+        self.db.write(sql, params![deal.deal_id, tid, deal.at, pending, deal.is_settling(), JsonColumn(deal)]).map(drop)
     }
 
     pub(crate) fn deal(&self, deal_id: &str) -> Result<Option<Deal>> {
@@ -128,6 +129,10 @@ impl Ledger {
         self.db.jsons("SELECT deal FROM deal WHERE pending ORDER BY id DESC", [])
     }
 
+    pub(crate) fn settling_deals(&self) -> Result<Vec<Deal>> {
+        self.db.jsons("SELECT deal FROM deal WHERE settling ORDER BY id DESC", [])
+    }
+
     pub(crate) fn last_cursor(&self) -> Result<u64> {
         self.db.value("SELECT coalesce(max(cursor), 0) FROM event", []).map(Option::unwrap_or_default)
     }
@@ -150,7 +155,7 @@ impl Ledger {
 
     pub(crate) fn add_request(&self, id: &str, request: &str, reply: &Reply) -> Result<()> {
         self.db
-            .write("INSERT OR IGNORE INTO request VALUES (?1, ?2, ?3)", params![id, request, JsonColumn(reply)])
+            .write("INSERT OR REPLACE INTO request VALUES (?1, ?2, ?3)", params![id, request, JsonColumn(reply)])
             .map(drop)
     }
 
@@ -161,6 +166,10 @@ impl Ledger {
     pub(crate) fn save_listing(&self, listing: &Listing) -> Result<()> {
         let row = params![listing.pk.to_string(), JsonColumn(listing)];
         self.db.write("INSERT OR REPLACE INTO peer VALUES (?1, ?2)", row).map(drop)
+    }
+
+    pub(crate) fn knows_code(&self, code: &str) -> Result<bool> {
+        Ok(self.db.value::<String>("SELECT pk FROM code WHERE code = ?1", [code])?.is_some())
     }
 
     /// Ties a dealing code to the first key seen with it, and returns whether that is `pk`.

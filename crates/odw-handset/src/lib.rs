@@ -28,9 +28,10 @@ mod link;
 pub mod local;
 mod profile;
 mod relay_client;
+pub mod settlement;
 
 pub use error::Error;
 pub use handset::Handset;
 pub use ledger::Ledger;
-pub use profile::{Profile, Settings};
+pub use profile::{Keys, Profile, Settings};
 pub use relay_client::RelayUrl;

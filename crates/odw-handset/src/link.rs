@@ -86,7 +86,7 @@ impl Link {
         let hung_up = || Error::new("offline", format!("the relay at {relay} closed the connection"));
         let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
         let connecting =
-            connect_async_tls_with_config(relay.socket(), Some(config), true, Some(Connector::Rustls(relay.tls()?)));
+            connect_async_tls_with_config(relay.socket(), Some(config), true, Some(Connector::Rustls(relay.0.tls()?)));
         let (socket, _) = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|e| lost(&e))?.map_err(|e| lost(&e))?;
         let (mut sink, mut stream) = socket.split();
         // Each socket has its own queue, so that nothing meant for a dead one goes out before the next has resumed.

@@ -12,7 +12,11 @@ use odw_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, RelayUrl, relay_client::RelayClient};
+use crate::{
+    Error, RelayUrl,
+    relay_client::RelayClient,
+    settlement::{ChainSettings, LinkedWallet},
+};
 
 const VERSION: u32 = 1;
 const SETTINGS_FILE: &str = "profile.json";
@@ -32,12 +36,31 @@ pub struct Settings {
     /// Leaves DONE and CONFIRM to `odw done` and `odw confirm`.
     #[serde(default)]
     pub manual_confirm: bool,
+    /// The linked settlement wallet.
+    pub wallet: Option<LinkedWallet>,
+    /// The chain that deals settle on.
+    pub chain: Option<ChainSettings>,
 }
 
 impl Settings {
     /// The defaults for a dealer on a relay.
     pub fn new(code: &str, relay: RelayUrl, relay_pk: PublicKey) -> Self {
-        Self { version: VERSION, code: code.into(), relay, relay_pk, manual_confirm: false }
+        Self { version: VERSION, code: code.into(), relay, relay_pk, manual_confirm: false, wallet: None, chain: None }
+    }
+}
+
+/// A profile's secrets, unlocked.
+#[derive(Clone)]
+pub struct Keys {
+    /// The dealing key.
+    pub key: SecretKey,
+    /// The key in the profile's keystore, if it has one.
+    pub wallet: Option<odw_chain::Wallet>,
+}
+
+impl From<SecretKey> for Keys {
+    fn from(key: SecretKey) -> Self {
+        Self { key, wallet: None }
     }
 }
 
@@ -70,7 +93,12 @@ impl Profile {
             let message = format!("there is no profile in {}; `odw init CODE --relay URL` makes one", folder.display());
             return Err(Error::new("no_profile", message));
         }
-        let settings: Settings = read_versioned(&path, VERSION)?;
+        let settings: Settings = odw_disk::read_versioned(&path, VERSION)?;
+        settings
+            .code
+            .splitn(2, '/')
+            .try_for_each(|part| check_code("dealing code", part))
+            .map_err(|error| DiskError::at(path, error))?;
         Ok(Self { folder: folder.into(), settings })
     }
 
@@ -130,27 +158,17 @@ impl Profile {
         Ok(path.exists().then(|| KeyFile::read(&path)).transpose()?.map(|file| file.is_encrypted()))
     }
 
-    /// Its signing key.
-    pub fn unlock(&self, passphrase: Option<&str>) -> Result<SecretKey, Error> {
-        Ok(KeyFile::read(&self.folder.join(KEY_FILE))?.unlock(passphrase)?)
+    /// Its keys.
+    pub fn unlock(&self, passphrase: Option<&str>) -> Result<Keys, Error> {
+        let file = KeyFile::read(&self.folder.join(KEY_FILE))?;
+        Ok(Keys {
+            key: file.unlock(passphrase)?,
+            wallet: self.unlock_wallet(passphrase.filter(|_| file.is_encrypted()))?,
+        })
     }
 
     /// Claims the profile, since two handsets on one key would each count only their own deals.
-    pub(crate) fn lock(&self) -> Result<File, Error> {
+    pub fn lock(&self) -> Result<File, Error> {
         Ok(odw_disk::lock(&self.folder)?)
-    }
-}
-
-/// Reads a JSON file that has a `version`, refusing one from a later release before looking at anything else.
-pub(crate) fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path, known: u32) -> Result<T, Error> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let text = odw_disk::read_text(path)?;
-    let damaged = |error| DiskError::at(path, error);
-    match serde_json::from_str::<Versioned>(&text).map_err(damaged)?.version {
-        version if version == known => Ok(serde_json::from_str(&text).map_err(damaged)?),
-        version => Err(DiskError::at(path, format!("format version {version} needs a newer odw")).into()),
     }
 }

@@ -1,44 +1,50 @@
-//! The practice network: a real relay and a robot desk, in a temporary folder on loopback.
+//! The practice network: a real relay, a robot desk and a small chain, in a temporary folder on loopback.
 //!
 //! It runs only under `odw demo` and in tests, and never touches a real profile.
 
+mod chain;
 mod robot;
 mod tour;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use odw_chain::Wallet;
 use odw_handset::{Error, Handset, Profile};
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
+
+use crate::chain::Chain;
 
 /// The robot desk's dealing code.
 pub const ROBOT: &str = "GOLD";
 /// What it quotes.
 pub const INSTRUMENT: &str = "XAU-USD";
 
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new("practice", format!("the practice network failed: {cause}"))
+}
+
 /// A running practice network.
 pub struct Network {
     folder: TempDir,
+    chain: Chain,
     relay: Relay,
     robot: (Handset, JoinHandle<()>),
     you: Profile,
 }
 
 impl Network {
-    /// Starts the relay and the robot desk, and makes a profile for the visitor.
+    /// Starts the chain, the relay and the robot desk, and makes a funded profile for the visitor.
     pub async fn start() -> Result<Self, Error> {
-        let failed = |cause: &dyn std::fmt::Display| {
-            Error::new("practice", format!("cannot start the practice network: {cause}"))
-        };
-        let folder = tempfile::Builder::new().prefix("odw-demo-").tempdir().map_err(|error| failed(&error))?;
-        let relay = Relay::start(Config::new(folder.path().join("relay"))).await.map_err(|error| failed(&error))?;
-        let url: odw_handset::RelayUrl = relay.url().parse()?;
-        let name = Some("The practice desk".into());
-        let (profile, key) = Profile::init(&folder.path().join("robot"), url.clone(), ROBOT, name, None).await?;
-        let (you, _) = Profile::init(&folder.path().join("home/default"), url, "YOU", None, None).await?;
-        let desk = Handset::start(&profile, key)?;
-        Ok(Self { folder, relay, robot: (desk.clone(), tokio::spawn(robot::run(desk))), you })
+        let folder = tempfile::Builder::new().prefix("odw-demo-").tempdir().map_err(failed)?;
+        let chain = Chain::start().await?;
+        let config = Config { chains: vec![chain.endpoint.clone()], ..Config::new(folder.path().join("relay")) };
+        let relay = Relay::start(config).await.map_err(failed)?;
+        let robot = join(&folder.path().join("robot"), ROBOT, &relay, &chain).await?;
+        let you = join(&folder.path().join("home/default"), "YOU", &relay, &chain).await?;
+        let desk = Handset::start(&robot, robot.unlock(None)?)?;
+        Ok(Self { folder, chain, relay, robot: (desk.clone(), tokio::spawn(robot::run(desk))), you })
     }
 
     /// The relay's URL.
@@ -57,4 +63,15 @@ impl Network {
         self.robot.0.stop().await;
         self.relay.stop().await;
     }
+}
+
+/// Makes a profile with a linked, funded wallet.
+async fn join(folder: &Path, code: &str, relay: &Relay, chain: &Chain) -> Result<Profile, Error> {
+    let (mut profile, key) = Profile::init(folder, relay.url().parse()?, code, None, None).await?;
+    let wallet = Wallet::random();
+    chain.endow(wallet.address())?;
+    profile.settings.chain = Some(chain.settings().await?);
+    profile.store_wallet(&wallet, None)?;
+    profile.link_own(&key, &wallet).await?;
+    Ok(profile)
 }

@@ -43,7 +43,7 @@ pub async fn run(desk: Handset) {
 }
 
 async fn serve(desk: &Handset, line: &LineView, middle: i128) -> Result<(), Error> {
-    if line.instrument.as_ref().is_none_or(|instrument| instrument.as_str() != INSTRUMENT) {
+    if line.instrument.as_ref().is_none_or(|instrument| !instrument.as_str().starts_with(INSTRUMENT)) {
         let reason = Some(format!("The practice desk quotes only {INSTRUMENT}."));
         return desk.request(Request::Decline(Close { reason, ..Close::new(line.conv) })).await.map(drop);
     }

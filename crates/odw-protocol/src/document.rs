@@ -22,7 +22,6 @@ pub trait Document: Serialize + DeserializeOwned {
     /// Signs the document.
     fn sign(&self, key: &SecretKey) -> Json {
         let Ok(Json::Object(mut members)) = Json::encode(self) else { unreachable!("documents are structs") };
-        members.retain(|_, value| *value != Json::Null);
         members.insert("v".into(), Self::V.into());
         let sig = key.sign(&Json::Object(members.clone()).to_string());
         members.insert("sig".into(), sig.into());

@@ -190,7 +190,7 @@ impl Evidence {
                 named_the_relay: transcript.greeting(party).is_some_and(|hello| hello.relay_pk.is_some()),
             }
         };
-        let bargain = Bargain::of(transcript, round);
+        let bargain = Bargain::of(transcript, round).with_wallets_of(terms.as_deref().unwrap_or_default());
         Ok(Proof {
             tid: self.tid,
             deal_id: deal_id(self.conv, self.hit_seq),

@@ -90,9 +90,15 @@ impl Json {
         Self::Object(present.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 
-    /// The value that `value` serialises to. It must hold no float.
+    /// The value that `value` serialises to, without the members that are null. It must hold no float.
     pub fn encode(value: &impl Serialize) -> Result<Self, JsonError> {
-        serde_json::to_string(value)?.parse()
+        serde_json::to_string(value)?.parse().map(Self::without_nulls)
+    }
+
+    fn without_nulls(self) -> Self {
+        let Self::Object(members) = self else { return self };
+        let present = members.into_iter().filter(|(_, value)| *value != Self::Null);
+        Self::Object(present.map(|(key, value)| (key, value.without_nulls())).collect())
     }
 
     /// Reads this value as a `T`.
@@ -120,10 +126,15 @@ impl Json {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    /// Whether two values mean the same, so that `5` equals `5.0`.
+    /// Whether two values mean the same, so that `5` equals `5.0`, and `0xAB` equals `0xab`.
     pub fn same_value(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => a == b || a.amount().is_ok_and(|a| Ok(a) == b.amount()),
+            (Self::String(a), Self::String(b))
+                if a.strip_prefix("0x").is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit())) =>
+            {
+                a.eq_ignore_ascii_case(b)
+            }
             (Self::Array(a), Self::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.same_value(b)),
             (Self::Object(a), Self::Object(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.same_value(b.1))
@@ -268,6 +279,16 @@ impl<'de> Deserialize<'de> for Number {
             Json::Number(number) => Ok(number),
             _ => Err(de::Error::custom("expected a number")),
         }
+    }
+}
+
+impl schemars::JsonSchema for Number {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Number".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "number"})
     }
 }
 

@@ -20,3 +20,9 @@ pub fn acts(c: char) -> bool {
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
+
+/// A time in UTC, such as `2027-01-02 10:02:11Z`.
+pub fn utc(at: crate::Millis) -> String {
+    let at = i64::try_from(at).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
+    at.map_or("an impossible time".into(), |at| at.strftime("%Y-%m-%d %H:%M:%SZ").to_string())
+}

@@ -96,6 +96,8 @@ pub enum Body {
         text: String,
         /// A label for programs.
         kind: Option<String>,
+        /// The deal that a wallet signature in `text` is for.
+        tid: Option<Tid>,
     },
     /// "Hold on."
     Checking,
@@ -248,7 +250,11 @@ impl Body {
                 tid: f.parsed("tid")?,
                 evm_sig: owned("evm_sig")?,
             })),
-            Verb::Chat => Self::Chat { text: f.need("text", Fields::text)?.to_owned(), kind: owned("kind")? },
+            Verb::Chat => Self::Chat {
+                text: f.need("text", Fields::text)?.to_owned(),
+                kind: owned("kind")?,
+                tid: f.parsed("tid").unwrap_or(None),
+            },
             Verb::Checking => Self::Checking,
             Verb::End => Self::End(owned("reason")?),
             Verb::Halt => Self::Halt(Halt::read(f)?),

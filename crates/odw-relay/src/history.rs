@@ -12,6 +12,7 @@ use odw_protocol::{Refusal, Seq, limits::PAGE_MAX_ROWS, message::Sync};
 use crate::{
     journal::{Journal, LogId},
     record::{DealRow, Record},
+    watcher::ChainEvent,
 };
 
 /// A conversation at one moment, and where its newest frames were then.
@@ -91,8 +92,8 @@ impl History {
         .await
     }
 
-    /// Every deal of a conversation, in order.
-    pub async fn deals(&self, sync: &Sync) -> Result<Vec<DealRow>, Refusal> {
+    /// Every deal of a conversation, in order, with what the chain shows of it.
+    pub async fn deals(&self, sync: &Sync) -> Result<Vec<(DealRow, Vec<ChainEvent>)>, Refusal> {
         let (conv, none_shipped) = (sync.conv, sync.unshipped == sync.seq);
         self.read(move |readers| {
             // In this order, so that a deal shipped between the two reads is in the second.
@@ -101,7 +102,11 @@ impl History {
                 Err(_) if none_shipped => readers.record = None,
                 recorded => deals.extend(recorded?),
             }
-            Ok(deals.into_iter().map(|deal| (deal.hit_seq, deal)).collect::<BTreeMap<_, _>>().into_values().collect())
+            let deals: BTreeMap<_, _> = deals.into_iter().map(|deal| (deal.hit_seq, deal)).collect();
+            let events = |deal: &DealRow| {
+                readers.record.as_ref().zip(deal.tid).map(|(record, tid)| record.chain_events_of(tid)).transpose()
+            };
+            deals.into_values().map(|deal| events(&deal).map(|events| (deal, events.unwrap_or_default()))).collect()
         })
         .await
     }

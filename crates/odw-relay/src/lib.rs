@@ -16,16 +16,19 @@ mod registry;
 mod sequencer;
 mod shipper;
 mod socket;
+mod watcher;
 mod window;
 
 use std::{fs::File, net::SocketAddr, path::PathBuf, sync::Arc};
 
+use odw_chain::Rpc;
 use odw_disk::{DiskError, KeyFile};
 use odw_protocol::{Millis, PublicKey, Refusal, limits};
-use tokio::{net::TcpListener, task::JoinHandle};
+use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
-    exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, window::Edge,
+    exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, watcher::Watcher,
+    window::Edge,
 };
 
 /// The source of relay time.
@@ -44,6 +47,10 @@ pub struct Config {
     pub rate_limit: u32,
     /// Connections and registry posts per 10 s and address, and CALLs per 10 s and key. 0 is no limit.
     pub edge_limit: u32,
+    /// A provider of each chain to watch. They also vouch for contract wallets' links.
+    pub chains: Vec<odw_http::Endpoint>,
+    /// How many blocks make one final. With none, each chain says.
+    pub confirmations: Option<u64>,
     /// Relay time.
     pub clock: Clock,
 }
@@ -57,6 +64,8 @@ impl Config {
             key: None,
             rate_limit: limits::RATE_DEFAULT_FRAMES,
             edge_limit: limits::EDGE_DEFAULT_REQUESTS,
+            chains: Vec::new(),
+            confirmations: None,
             clock: Arc::new(odw_disk::wall_clock),
         }
     }
@@ -68,6 +77,9 @@ pub enum StartError {
     /// Its files could not be used.
     #[error(transparent)]
     Disk(#[from] DiskError),
+    /// A chain provider could not be set up.
+    #[error(transparent)]
+    Chain(#[from] odw_chain::ChainError),
     /// Its address could not be used.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
@@ -102,13 +114,15 @@ pub(crate) struct Shared {
     pub sequencer: Sequencer,
     pub history: History,
     pub edge: Edge,
+    pub chains: Vec<Rpc>,
 }
 
 /// A running relay.
 pub struct Relay {
     address: SocketAddr,
     shared: Arc<Shared>,
-    server: JoinHandle<()>,
+    /// The listener and the watchers.
+    tasks: JoinSet<()>,
     shipper: Shipper,
     _lock: File,
 }
@@ -136,18 +150,26 @@ impl Relay {
         let listen = |error| StartError::Listen(config.listen, error);
         let listener = TcpListener::bind(config.listen).await.map_err(listen)?;
         let address = listener.local_addr().map_err(listen)?;
+        let chains = config.chains.iter().cloned().map(Rpc::new).collect::<Result<_, _>>()?;
         let progress = Arc::default();
         let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress))?;
-        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), progress);
+        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress));
         let shared = Arc::new(Shared {
             relay_pk,
             sequencer: Sequencer::start(exchange, config.clock.clone()),
-            history: History::new(journal_path, record_path),
+            history: History::new(journal_path.clone(), record_path.clone()),
+            chains,
             edge: Edge::new(config.edge_limit),
             config,
         });
-        let server = tokio::spawn(http::serve(listener, Arc::clone(&shared)));
-        Ok(Self { address, shared, server, shipper, _lock: lock })
+        let mut tasks = JoinSet::new();
+        tasks.spawn(http::serve(listener, Arc::clone(&shared)));
+        for rpc in shared.chains.iter().cloned() {
+            let (shared, progress, paths) =
+                (Arc::clone(&shared), Arc::clone(&progress), (journal_path.clone(), record_path.clone()));
+            tasks.spawn(Watcher { shared, rpc, progress, paths }.run());
+        }
+        Ok(Self { address, shared, tasks, shipper, _lock: lock })
     }
 
     /// The address that it listens on.
@@ -166,9 +188,8 @@ impl Relay {
     }
 
     /// Finishes the frames in hand, closes every socket and ships what it can. Killing the process is just as safe.
-    pub async fn stop(self) {
-        self.server.abort();
-        let _ = self.server.await;
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
         self.shared.sequencer.stop().await;
         self.shipper.stop().await;
     }

@@ -16,8 +16,15 @@ const FORMAT: Format = Format {
         CREATE TABLE cdp_msg (conv TEXT NOT NULL, seq INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (conv, seq)) STRICT;
         CREATE TABLE confirm_record (
             id INTEGER PRIMARY KEY, conv TEXT NOT NULL, hit_seq INTEGER NOT NULL, tid TEXT UNIQUE, status TEXT NOT NULL,
-            deal TEXT NOT NULL, UNIQUE (conv, hit_seq)
+            lifecycle TEXT, tx_hash TEXT, deal TEXT NOT NULL, UNIQUE (conv, hit_seq)
         ) STRICT;
+        CREATE TABLE chain_event (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, chain_id INTEGER NOT NULL, tid TEXT NOT NULL, block INTEGER NOT NULL,
+            log_index INTEGER NOT NULL, source TEXT NOT NULL, event TEXT NOT NULL
+        ) STRICT;
+        CREATE INDEX chain_event_tid ON chain_event (tid);
+        CREATE INDEX chain_event_block ON chain_event (chain_id, block);
+        CREATE TABLE chain_cursor (chain_id INTEGER PRIMARY KEY, cursor TEXT NOT NULL) STRICT;
         CREATE TABLE registry (id INTEGER PRIMARY KEY, document TEXT NOT NULL) STRICT"],
 };
 
@@ -99,7 +106,7 @@ impl Record {
             Kind::Deal => {
                 let deal: DealRow = serde_json::from_str(text).map_err(|_| DiskError::at("journal", "damaged deal"))?;
                 let tid = deal.tid.map(|tid| tid.to_string());
-                let sql = "INSERT OR IGNORE INTO confirm_record VALUES (NULL, ?1, ?2, ?3, ?4, ?5)";
+                let sql = "INSERT OR IGNORE INTO confirm_record VALUES (NULL, ?1, ?2, ?3, ?4, iif(?3 IS NULL, NULL, 'CONFIRMED'), NULL, ?5)";
                 self.db.write(sql, params![conv, seq, tid, deal.status(), JsonColumn(&deal)])
             }
         }

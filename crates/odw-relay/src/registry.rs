@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use odw_chain::EvmLink;
 use odw_disk::{DiskError, JsonColumn};
 use odw_protocol::{
     Json, Millis, PublicKey, Refusal, Standing,
@@ -30,6 +31,7 @@ struct DeskEntry {
     suspended: bool,
     document: String,
     posture: Option<String>,
+    link: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ struct AgentEntry {
     valid_until: Millis,
     revoked: bool,
     halted: bool,
+    link: Option<String>,
 }
 
 impl Subscriber {
@@ -127,9 +130,14 @@ impl Registry {
             return refuse(Refusal::CodeTaken("another key holds this dealing code; choose another"));
         }
         let entry = match self.get(journal, key)? {
-            None => {
-                DeskEntry { code: desk.code, recovery_pk: desk.recovery_pk, suspended: false, document, posture: None }
-            }
+            None => DeskEntry {
+                code: desk.code,
+                recovery_pk: desk.recovery_pk,
+                suspended: false,
+                document,
+                posture: None,
+                link: None,
+            },
             Some(Subscriber::Agent(_)) => return refuse(Refusal::WrongState("an agent's key cannot also be a desk")),
             Some(Subscriber::Desk(old)) if !old.code.eq_ignore_ascii_case(&desk.code) => {
                 return refuse(Refusal::CodeTaken("this key already holds another dealing code, and keeps it"));
@@ -183,6 +191,7 @@ impl Registry {
             revoked: journal.last_document(Revoke::V, mandate.operator_pk, &mandate.nonce)?.is_some(),
             nonce: mandate.nonce,
             valid_until: mandate.valid_until,
+            link: old.as_ref().and_then(|old| old.link.clone()),
             halted: old.is_some_and(|old| old.halted),
         };
         let standing = Standing { suspended: desk.suspended, ..entry.standing(now) };
@@ -237,6 +246,21 @@ impl Registry {
             }
         }
         Ok(ended)
+    }
+
+    pub fn link(&mut self, journal: &mut Journal, link: &EvmLink, signed: &Json) -> Result<(), Failure> {
+        let (key, subject, text) = (link.ed_pk, link.digest.to_string(), Some(signed.to_string()));
+        let mut subscriber = self.get(journal, key)?.cloned().ok_or(Refusal::Unregistered)?;
+        let (Subscriber::Desk(DeskEntry { link: current, .. }) | Subscriber::Agent(AgentEntry { link: current, .. })) =
+            &mut subscriber;
+        if std::mem::replace(current, text.clone()) == text {
+            return Ok(());
+        }
+        if journal.last_document(EvmLink::V, key, &subject)?.is_some() {
+            return Err(Refusal::StaleDocument("this link was replaced, and is never accepted again").into());
+        }
+        journal.add_document(EvmLink::V, key, &subject, 0, signed)?;
+        Ok(self.put(journal, key, subscriber)?)
     }
 
     pub fn set_posture(&mut self, journal: &Journal, key: PublicKey, signed: &Json) -> Result<(), Failure> {
@@ -311,7 +335,7 @@ impl Journal {
                 operator: None,
                 desk: Json::Verbatim(desk.document),
                 mandate: None,
-                evm_link: None,
+                evm_link: desk.link.map(Json::Verbatim),
                 posture: desk.posture.map(Json::Verbatim),
             }),
             Some(Subscriber::Agent(agent)) => self.listing(agent.operator)?.map(|desk| Listing {
@@ -319,6 +343,7 @@ impl Journal {
                 handle: agent.handle,
                 operator: Some(agent.operator),
                 mandate: Some(Json::Verbatim(agent.mandate)),
+                evm_link: agent.link.map(Json::Verbatim),
                 ..desk
             }),
         })

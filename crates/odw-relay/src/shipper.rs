@@ -34,6 +34,10 @@ impl Progress {
         self.committed.store(id, Ordering::Release);
     }
 
+    pub fn committed(&self) -> LogId {
+        self.committed.load(Ordering::Acquire)
+    }
+
     /// The record durably holds every row through this one.
     pub fn shipped(&self) -> LogId {
         self.shipped.load(Ordering::Acquire)
@@ -80,7 +84,7 @@ fn ship(open: &mut Option<(Journal, Record)>, from: &Path, to: &Path, progress: 
         Some(connections) => connections,
         None => (Journal::reader(from)?, Record::open(to)?),
     };
-    let target = progress.committed.load(Ordering::Acquire);
+    let target = progress.committed();
     while progress.shipped() < target {
         let mut last = None;
         journal.scan(progress.shipped(), BATCH_MAX_ROWS, |entry| {

@@ -7,16 +7,17 @@ use odw_handset::{Error, api};
 use odw_protocol::{
     Amount, PublicKey, Side,
     evidence::{Evidence, Proof, Signer},
+    text::utc,
 };
 use serde_json::json;
 
 use crate::{
     Context, line,
     output::{self, Printer},
-    render,
 };
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Export {
     #[command(flatten)]
     deal: api::Export,
@@ -88,6 +89,9 @@ fn headline(proof: &Proof) -> String {
     let verdict = match (&proof.tid, proof.differences.as_deref()) {
         (None, _) => "VALID HIT, NOT CONFIRMED: the quote's and the hit's signatures, chain and relay receipts",
         (Some(_), Some([])) => "VALID: both signatures, chain and relay receipts",
+        (Some(_), None) => {
+            "VALID, IN A SCHEMA THAT THIS PROGRAM CANNOT COMPARE WITH THE HIT: both signatures, chain and relay receipts"
+        }
         (Some(_), _) => {
             "VALID, BUT THE SIGNED TERMS ARE NOT THOSE OF THE HIT: both signatures, chain and relay receipts"
         }
@@ -106,12 +110,7 @@ fn who(signer: &Signer) -> String {
 fn proves(proof: &Proof) -> Vec<String> {
     let Proof { buyer, seller, qty, instrument, price, frames, .. } = proof;
     let mut facts = vec![
-        format!(
-            "{} bought {qty} {instrument} at {price} from {}, at {}.",
-            who(buyer),
-            who(seller),
-            render::time(proof.hit_at)
-        ),
+        format!("{} bought {qty} {instrument} at {price} from {}, at {}.", who(buyer), who(seller), utc(proof.hit_at)),
         format!("The buyer's key is {}, and the seller's is {}.", buyer.pk, seller.pk),
         format!("The quote was firm and live when it was hit, in the order that relay {} signed.", proof.relay_pk),
         format!("None of the {frames} frames was changed, dropped or moved since."),

@@ -43,8 +43,7 @@ pub fn run(init: Init, context: &Context) -> Result<(), Error> {
         profile.settings.manual_confirm = true;
         profile.save()?;
     }
-    // A handset that is running has the old settings.
-    crate::line::stop(&folder)?;
+    crate::line::reload(&folder, passphrase.as_deref())?;
     let (settings, encrypted) = (&profile.settings, passphrase.is_some());
     let facts = json!({
         "outcome": "ok", "code": settings.code, "pk": key.public(), "relay": settings.relay, "relay_pk": settings.relay_pk,

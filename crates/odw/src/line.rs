@@ -100,8 +100,13 @@ fn start(
     })
 }
 
+/// Has a running handset read its settings again. It then stays, since it may have been started to.
+pub fn reload(folder: &Path, passphrase: Option<&str>) -> Result<(), Error> {
+    if stop(folder)? { launch(folder, passphrase)?.stay() } else { Ok(()) }
+}
+
 /// Returns whether it was running.
-pub fn stop(folder: &Path) -> Result<bool, Error> {
+fn stop(folder: &Path) -> Result<bool, Error> {
     Profile::open(folder)?;
     Ok(Connection::open(folder)?.map(Connection::stop).transpose()?.is_some())
 }
@@ -113,9 +118,13 @@ pub fn connect(context: &Context) -> Result<Connection, Error> {
         return Ok(connection);
     }
     Profile::open(folder)?;
-    let (passphrase, began) = (passphrase::to_unlock(folder)?.unwrap_or_default(), Instant::now());
+    launch(folder, passphrase::to_unlock(folder)?.as_deref())
+}
+
+fn launch(folder: &Path, passphrase: Option<&str>) -> Result<Connection, Error> {
+    let began = Instant::now();
     loop {
-        let refusal = spawn(folder, &passphrase).map_err(system)?;
+        let refusal = spawn(folder, passphrase.unwrap_or_default()).map_err(system)?;
         match (Connection::open(folder)?, refusal) {
             (Some(connection), _) => return Ok(connection),
             (None, Some(error)) if error.code == "already_running" && began.elapsed() < CONTENTION => {

@@ -1,5 +1,6 @@
 //! The `odw` command: argument parsing, printing and wiring. It holds no rule of its own.
 
+mod chain;
 mod demo;
 mod evidence;
 mod init;
@@ -9,6 +10,7 @@ mod passphrase;
 mod relay;
 mod render;
 mod tail;
+mod wallet;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -57,6 +59,19 @@ enum Command {
     Export(evidence::Export),
     /// Check an exported deal, with no network and no profile
     Verify(evidence::Verify),
+    /// List the layouts of terms, or show one in full
+    Schemas {
+        /// Such as collar1
+        name: Option<String>,
+    },
+    /// Make, import or link the wallet that settles your deals
+    #[command(subcommand)]
+    Wallet(wallet::WalletCommand),
+    /// Choose the chain that your deals settle on
+    #[command(subcommand)]
+    Chain(chain::ChainCommand),
+    /// Put a settlement contract on your chain
+    Deploy(chain::Deploy),
     /// Control the handset that runs in the background
     #[command(subcommand)]
     Line(line::LineCommand),
@@ -115,6 +130,10 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Tail(follow) => tail::run(follow, context),
         Command::Export(export) => evidence::export(export, context),
         Command::Verify(verify) => evidence::verify(&verify, context.out),
+        Command::Schemas { name } => chain::schemas(name.as_deref(), context.out),
+        Command::Wallet(command) => wallet::run(command, context),
+        Command::Chain(command) => chain::run(command, context),
+        Command::Deploy(deploy) => block_on(chain::deploy(deploy, context)),
         Command::Line(command) => line::run(command, context),
         Command::Relay(command) => block_on(relay::run(command, context.out)),
     }
@@ -148,4 +167,12 @@ fn interrupted() -> Result<impl Future<Output = ()>, Error> {
 /// Sends the log to standard error.
 fn start_logging() {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_well_formed() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

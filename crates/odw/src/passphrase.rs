@@ -39,3 +39,12 @@ pub fn choose() -> Result<Option<String>, Error> {
         chosen => Ok(chosen),
     }
 }
+
+/// The password of a keystore file that is being imported.
+pub fn of_keystore() -> Result<String, Error> {
+    let asked = std::env::var("ODW_KEYSTORE_PASSWORD")
+        .map_or_else(|_| ask("The keystore's password: "), |given| Ok(Some(given)));
+    asked?.ok_or_else(|| {
+        Error::usage("a keystore needs its password; run this on a terminal, or set ODW_KEYSTORE_PASSWORD")
+    })
+}

@@ -33,6 +33,12 @@ pub struct Serve {
     /// The relay's key file, created if missing [default: DIR/relay.key]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// Watch the chain that this JSON-RPC provider serves, and report each deal's life on it; repeat it for more chains
+    #[arg(long = "chain", value_name = "URL")]
+    chains: Vec<odw_http::Endpoint>,
+    /// Count a block as final once this many stand above it [default: ask the chain]
+    #[arg(long, value_name = "N")]
+    confirmations: Option<u64>,
 }
 
 pub async fn run(RelayCommand::Serve(serve): RelayCommand, out: Printer) -> Result<(), Error> {
@@ -40,10 +46,11 @@ pub async fn run(RelayCommand::Serve(serve): RelayCommand, out: Printer) -> Resu
     let interrupted = interrupted()?;
     // Many systems start a process with room for a thousand sockets and allow far more.
     rlimit::increase_nofile_limit(u64::MAX).map_err(system)?;
-    let Serve { data, listen, rate_limit, edge_limit, key } = serve;
-    let relay = Relay::start(Config { listen, rate_limit, edge_limit, key, ..Config::new(data) })
-        .await
-        .map_err(|error| Error::new("relay", error))?;
+    let Serve { data, listen, rate_limit, edge_limit, key, chains, confirmations } = serve;
+    let relay =
+        Relay::start(Config { listen, rate_limit, edge_limit, key, chains, confirmations, ..Config::new(data) })
+            .await
+            .map_err(|error| Error::new("relay", error))?;
     let (relay_pk, url) = (relay.public_key(), relay.url());
     out.show(&json!({"outcome": "ok", "relay_pk": relay_pk, "url": url}), || {
         vec![format!("Relay {relay_pk} is listening on {url}")]

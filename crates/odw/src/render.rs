@@ -1,13 +1,7 @@
 //! The handset's answers as lines for a person.
 
 use odw_handset::api::{Deal, DealStatus, Event, LineView, Reply, Side, Status, Untrusted};
-use odw_protocol::{Millis, State};
-
-/// A time in UTC, such as `2027-01-02 10:02:11Z`.
-pub fn time(at: Millis) -> String {
-    let at = i64::try_from(at).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
-    at.map_or("an impossible time".into(), |at| at.strftime("%Y-%m-%d %H:%M:%SZ").to_string())
-}
+use odw_protocol::{State, text::utc};
 
 pub fn reply(reply: &Reply) -> Vec<String> {
     let mut lines = vec![reply.message.clone()];
@@ -19,6 +13,11 @@ pub fn reply(reply: &Reply) -> Vec<String> {
         (None, Some(line)) => lines.extend(untrusted(&Untrusted { text: None, ..line.untrusted_text.clone() })),
         (None, None) => {}
     }
+    let trail =
+        reply.deal.iter().filter_map(|deal| deal.settlement.as_ref()).flat_map(|settlement| &settlement.progress.trail);
+    lines.extend(trail.map(|fact| format!("  {fact}")));
+    lines.extend(reply.step.iter().map(|step| format!("  to {}, value {}, data {}", step.to, step.value, step.data)));
+    lines.extend(reply.typed_data.iter().map(ToString::to_string));
     lines.extend(reply.status.iter().flat_map(status));
     match reply.deals.as_deref() {
         None | Some([]) => lines,
@@ -44,7 +43,7 @@ fn status(status: &Status) -> Vec<String> {
     lines.extend(status.lines.iter().flat_map(line));
     lines
         .extend(status.missed.iter().map(|call| format!("Missed call from {} about {}.", call.with, instrument(call))));
-    lines.extend(status.unconfirmed.iter().map(Deal::to_string));
+    lines.extend(status.unconfirmed.iter().chain(&status.settling).map(Deal::to_string));
     lines
 }
 
@@ -60,6 +59,7 @@ fn line(line: &LineView) -> Vec<String> {
     let qty = line.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
     let halted = if line.halted { ", HALTED" } else { "" };
     let mut lines = vec![format!("{}  {}  {}{qty}  {state}{halted}", line.conv.short(), line.with, instrument(line))];
+    lines.extend(line.unknown.iter().map(|verb| format!("  your {verb} is out, and its outcome is unknown")));
     lines.extend(line.their_quote.iter().map(|quote| format!("  theirs: {quote}")));
     lines.extend(line.our_quote.iter().map(|quote| format!("  yours:  {quote}")));
     lines.extend(untrusted(&line.untrusted_text));
@@ -69,14 +69,16 @@ fn line(line: &LineView) -> Vec<String> {
 fn blotter(deals: &[Deal]) -> Vec<String> {
     let header = ["TIME", "DEAL", "SIDE", "QTY", "INSTRUMENT", "PRICE", "WITH", "STATUS"].map(String::from);
     let row = |deal: &Deal| {
-        let status = if deal.status == DealStatus::Confirmed {
-            "confirmed".into()
-        } else {
-            format!("{:?}", deal.status).to_uppercase()
+        let status = match (deal.status, deal.settlement.as_ref().map(|settlement| &settlement.progress)) {
+            (DealStatus::Confirmed, None) => "confirmed".into(),
+            (DealStatus::Confirmed, Some(on)) => {
+                format!("{}{}", on.stage.to_string().to_lowercase(), if on.needs_you { ", NEEDS YOU" } else { "" })
+            }
+            (status, _) => format!("{status:?}").to_uppercase(),
         };
         let side = if deal.side == Side::Buy { "BUY" } else { "SELL" };
         let (qty, price) = (deal.qty.to_string(), deal.price.as_price());
-        [time(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, deal.with.clone(), status]
+        [utc(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, deal.with.clone(), status]
     };
     table(std::iter::once(header).chain(deals.iter().map(row)).collect())
 }
@@ -91,7 +93,7 @@ pub fn table<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
 }
 
 pub fn event(event: &Event) -> Vec<String> {
-    let (at, text) = (time(event.at), event.untrusted_text.text.as_ref());
+    let (at, text) = (utc(event.at), event.untrusted_text.text.as_ref());
     // In quotes, so that chat cannot pass for our own words.
     let said = text.map(|text| format!(" \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))).unwrap_or_default();
     let mut lines = vec![format!("{} [{}] {}{said}", at.get(11..).unwrap_or_default(), event.cursor, event.message)];

@@ -5,12 +5,15 @@
 mod event;
 mod reply;
 mod request;
+mod settlement;
 mod typed;
 
 pub use event::{Event, Happening};
 pub use odw_protocol::Side;
 pub use reply::{Deal, DealStatus, LineView, Outcome, QuoteView, Reply, Status, Untrusted};
 pub use request::{
-    Call, Chat, Close, Confirm, Deals, Export, Mine, Nothing, Off, OnLine, Order, Quote, Request, Tail, Take, Yours,
+    Call, Chat, Close, Confirm, Deals, Export, Mine, Nothing, Off, OnLine, Order, Quote, Request, Settle, Tail, Take,
+    Yours,
 };
+pub use settlement::{NextStep, Progress, Settlement};
 pub use typed::{Figure, Instrument, Prices, Setting, Span};

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use odw_protocol::{Amount, ConvId, Millis, PublicKey, Seq, Side, State, Tid, terms::Difference};
+use odw_protocol::{Amount, ChainHash, ConvId, Millis, PublicKey, Seq, Side, State, Tid, terms::Difference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Instrument};
+use super::{Event, Instrument, NextStep, Settlement};
 
 /// How a request ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +60,15 @@ pub struct Reply {
     /// The text of an evidence file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
+    /// The transaction that settlement needs next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<NextStep>,
+    /// What an outside wallet must sign.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub typed_data: Option<serde_json::Value>,
+    /// Our wallet's signature of an agreed price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
 }
 
 impl Reply {
@@ -99,6 +108,8 @@ pub struct Status {
     pub missed: Vec<LineView>,
     /// Deals that are agreed and not confirmed.
     pub unconfirmed: Vec<Deal>,
+    /// Deals with something left to do on chain.
+    pub settling: Vec<Deal>,
 }
 
 /// One conversation.
@@ -120,6 +131,9 @@ pub struct LineView {
     pub state: State,
     /// Whether our side is halted.
     pub halted: bool,
+    /// The verbs that we have sent, and whose outcome is unknown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown: Vec<String>,
     /// Their live quote.
     pub their_quote: Option<QuoteView>,
     /// Ours.
@@ -216,6 +230,8 @@ pub struct Deal {
     pub conv: ConvId,
     /// The hit's frame.
     pub hit_seq: Seq,
+    /// The chain value at the hit.
+    pub transcript_hash: ChainHash,
     /// The CONFIRM's frame.
     pub confirm_seq: Option<Seq>,
     /// The hit's relay time.
@@ -232,12 +248,20 @@ pub struct Deal {
     pub with: String,
     /// The counterparty's key.
     pub counterparty: PublicKey,
+    /// Its settlement, if that is on chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settlement: Option<Settlement>,
     /// The terms, and any dispute about them.
     #[serde(default, skip_serializing_if = "Untrusted::is_empty")]
     pub untrusted_text: Untrusted,
 }
 
 impl Deal {
+    /// Whether the keeper is seeing it through.
+    pub fn is_settling(&self) -> bool {
+        self.tid.is_some() && self.settlement.as_ref().is_some_and(|settlement| !settlement.progress.finished)
+    }
+
     /// The shortest handy name for it.
     pub fn short_id(&self) -> String {
         self.tid.map_or_else(|| self.deal_id.clone(), |tid| tid.short())
@@ -259,6 +283,15 @@ impl fmt::Display for Deal {
             DealStatus::Confirmed if self.untrusted_text.differences.is_empty() => "Confirmed",
             DealStatus::Confirmed => "Confirmed ON TERMS THAT DIFFER from this hit",
         };
-        write!(f, ". {status}. Deal {}.", self.short_id())
+        write!(f, ". {status}. Deal {}.", self.short_id())?;
+        match self
+            .settlement
+            .as_ref()
+            .map(|settlement| &settlement.progress)
+            .filter(|progress| !progress.next.is_empty())
+        {
+            Some(progress) => write!(f, " {}. {}.", progress.stage, progress.next),
+            None => Ok(()),
+        }
     }
 }

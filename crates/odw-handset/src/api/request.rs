@@ -1,6 +1,7 @@
 //! The commands. A field's doc comment is its help text and its schema description.
 
 use clap::{Args, Subcommand};
+use odw_chain::Bytes;
 use odw_protocol::{Seq, Side};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,8 @@ pub enum Request {
     End(Close),
     /// List deals, newest first, or show one
     Deals(Deals),
+    /// Show a deal's next step on chain and its cost, or send it
+    Settle(Settle),
     /// Read events after a cursor; reading never consumes them
     #[command(skip)]
     Tail(Tail),
@@ -103,7 +106,7 @@ macro_rules! requests {
     };
 }
 
-requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Tail, Export);
+requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export);
 
 /// No parameters.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
@@ -345,4 +348,31 @@ pub struct Deals {
 pub struct Export {
     /// A deal's id, or the start of it
     pub tid: String,
+}
+
+/// Settles by hand.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Settle {
+    /// A deal's id, or the start of it
+    pub tid: String,
+    /// Send every step that is possible now, and let the keeper fund this deal whatever the escrow limit
+    #[arg(long)]
+    #[serde(default)]
+    pub send: bool,
+    /// Print what an outside wallet must sign: the ticket or, with --price, the price
+    #[arg(long, conflicts_with = "send")]
+    #[serde(default)]
+    pub typed_data: bool,
+    /// Your outside wallet's signature of that
+    #[arg(long, value_name = "HEX")]
+    #[schemars(with = "Option<String>")]
+    pub signature: Option<Bytes>,
+    /// Their wallet's signature of it, if it did not come over the line
+    #[arg(long, value_name = "HEX")]
+    #[schemars(with = "Option<String>")]
+    pub their_signature: Option<Bytes>,
+    /// Settle a collar at this price, which both wallets sign, instead of the oracle's
+    #[arg(long)]
+    pub price: Option<Figure>,
 }

@@ -2,7 +2,7 @@
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    Confirmation, ConvId, Done, Json, Millis, Round, Signature, object,
+    Confirmation, ConvId, Done, Json, JsonError, Millis, Round, Signature, object,
     terms::{Bargain, Difference, deal_id},
     verb::Verb,
 };
@@ -18,13 +18,12 @@ const FLAG_AFTER_MS: Millis = 30_000;
 
 impl Dealer {
     fn bargain(&self, conv: ConvId, round: &Round) -> Bargain {
-        Bargain::of(self.lines[&conv].transcript.as_ref().expect("a line with a round has a transcript"), round)
-    }
-
-    fn differences(&self, conv: ConvId, round: &Round, terms: &str) -> Vec<Difference> {
-        self.bargain(conv, round).differences(terms).unwrap_or_else(|error| {
-            vec![Difference { field: "terms".into(), agreed: Some(error.0), stated: Some(terms.into()) }]
-        })
+        let line = &self.lines[&conv];
+        let bargain = Bargain::of(line.transcript.as_ref().expect("a line with a round has a transcript"), round);
+        Bargain {
+            wallets: bargain.product.as_ref().and_then(|_| self.wallets(line.peer, round.side_of(line.us))),
+            ..bargain
+        }
     }
 
     /// Their DONE in the open round.
@@ -42,7 +41,9 @@ impl Dealer {
             status: DealStatus::Agreed,
             conv,
             hit_seq: round.hit.seq,
+            transcript_hash: round.hit.chain,
             confirm_seq: None,
+            settlement: None,
             at: round.hit.rts,
             side: round.side_of(line.us),
             // We quote and hit only amounts that we can hold.
@@ -61,7 +62,11 @@ impl Dealer {
 
     /// Saves a deal, and tells of it.
     pub(super) fn book(&mut self, at: Millis, ours: bool, deal: Deal) -> Result<(), DiskError> {
-        self.ledger.save_deal(&deal)?;
+        self.save_deal(&deal, true)?;
+        self.tell_of(at, ours, deal)
+    }
+
+    pub(super) fn tell_of(&mut self, at: Millis, ours: bool, deal: Deal) -> Result<(), DiskError> {
         self.note(deal.conv, Happening::Deal, ours, at, |event| {
             event.counterparty = deal.counterparty;
             event.deal = Some(deal);
@@ -70,7 +75,7 @@ impl Dealer {
 
     pub(super) fn review_done(&mut self, conv: ConvId) -> Result<(), DiskError> {
         let Some((round, done)) = self.their_done(conv) else { return Ok(()) };
-        let differences = self.differences(conv, round, &done.terms);
+        let differences = differences(&self.bargain(conv, round), &done.terms);
         match self.ledger.deal(&deal_id(conv, round.hit.seq))? {
             Some(mut deal) if !differences.is_empty() => {
                 (deal.status, deal.untrusted_text.differences) = (DealStatus::Disputed, differences);
@@ -85,13 +90,15 @@ impl Dealer {
         conv: ConvId,
         confirmation: &Confirmation,
         ours: bool,
+        wallet_signature: Option<&str>,
     ) -> Result<(), DiskError> {
         let Some((round, terms)) = &confirmation.clear else { return Ok(()) };
         let Some(mut deal) = self.ledger.deal(&deal_id(conv, round.hit.seq))? else { return Ok(()) };
         (deal.status, deal.tid) = (DealStatus::Confirmed, Some(confirmation.tid));
         deal.confirm_seq = Some(self.lines[&conv].head_seq());
-        deal.untrusted_text.differences = self.differences(conv, round, terms);
+        deal.untrusted_text.differences = differences(&self.bargain(conv, round).with_wallets_of(terms), terms);
         deal.untrusted_text.terms = Some(terms.clone());
+        self.start_settling(&mut deal, ours, wallet_signature);
         self.book(self.relay_now(), ours, deal)
     }
 
@@ -100,14 +107,21 @@ impl Dealer {
     pub(super) fn confirm_automatically(&mut self, conv: ConvId) -> Result<(), DiskError> {
         let line = &self.lines[&conv];
         let Some(round) = line.round() else { return Ok(()) };
-        let Some(mut deal) = self.ledger.deal(&deal_id(conv, round.hit.seq))? else { return Ok(()) };
+        let id = deal_id(conv, round.hit.seq);
         let (is_closed, is_quoter) = (line.is_closed(), round.taker != line.us);
         let left = (round.hit.rts + FLAG_AFTER_MS).saturating_sub(self.relay_now());
         let may_act = !is_closed && !self.settings.manual_confirm && self.fault.is_none() && self.is_current(conv);
-        if may_act && self.send_confirm(conv, false).is_err() && is_quoter {
+        let restates = match may_act.then(|| self.send_confirm(conv, false)) {
+            Some(Err(Stop::Disk(error))) => return Err(error),
+            // A DONE can be padded until no CONFIRM of it fits.
+            Some(Err(Stop::Failed(error))) => is_quoter || error.code == "too_large",
+            _ => false,
+        };
+        if restates {
             // It fails only if our DONE is already out, or there is nothing that we would sign.
             let _ = self.send_done(conv);
         }
+        let Some(mut deal) = self.ledger.deal(&id)? else { return Ok(()) };
         if deal.status != DealStatus::Agreed {
             Ok(())
         } else if is_closed || left == 0 && self.is_current(conv) {
@@ -132,24 +146,32 @@ impl Dealer {
         self.send(conv, Verb::Done, object! {"terms": terms}, None)
     }
 
-    pub(super) fn send_confirm(&mut self, conv: ConvId, accept_differences: bool) -> Result<Signature, Error> {
+    pub(super) fn send_confirm(&mut self, conv: ConvId, accept_differences: bool) -> Result<Signature, Stop> {
         let wrong_state = |message| Error::new("wrong_state", message);
         let (round, done) =
             self.their_done(conv).ok_or_else(|| wrong_state("they have sent no DONE; `odw done` sends yours"))?;
         if self.lines[&conv].is_sending(Verb::Confirm) {
-            return Err(wrong_state("your CONFIRM is already out"));
+            return Err(wrong_state("your CONFIRM is already out").into());
         }
-        if !accept_differences && !self.differences(conv, round, &done.terms).is_empty() {
+        if !accept_differences && !differences(&self.bargain(conv, round), &done.terms).is_empty() {
             let deal = deal_id(conv, round.hit.seq);
             let message = format!(
                 "their DONE differs from the quote that was hit, so nothing was signed. `odw deals {deal}` shows how; \
                  `odw done` sends the right terms, and `odw confirm --accept-differences` signs theirs"
             );
-            return Err(Error::new("terms_differ", message));
+            return Err(Error::new("terms_differ", message).into());
         }
-        let terms = Json::Verbatim(done.terms.clone());
-        let body = object! {"terms": terms, "transcript_hash": round.hit.chain, "tid": round.tid(conv, done)};
-        self.send(conv, Verb::Confirm, body, None)
+        let (line, tid) = (&self.lines[&conv], round.tid(conv, done));
+        // With our own DONE out, either could become the deal, so the wallet waits to see which does.
+        let is_only_done = round.dones[line.us as usize].is_none() && !line.is_sending(Verb::Done);
+        let mut deal = self.ledger.deal(&deal_id(conv, round.hit.seq))?.filter(|_| is_only_done);
+        let evm_sig =
+            deal.as_mut().and_then(|deal| self.sign_ticket(deal, &done.terms, tid).ok()?).map(|sig| sig.to_string());
+        let (terms, is_signed) = (Json::Verbatim(done.terms.clone()), evm_sig.is_some());
+        let body = object! {"terms": terms, "transcript_hash": round.hit.chain, "tid": tid, "evm_sig": evm_sig};
+        let sig = self.send(conv, Verb::Confirm, body, None)?;
+        deal.filter(|_| is_signed).map(|deal| self.ledger.save_deal(&deal)).transpose()?;
+        Ok(sig)
     }
 
     /// The reply that reports a deal.
@@ -181,4 +203,10 @@ impl Dealer {
             }
         }
     }
+}
+
+fn differences(bargain: &Bargain, terms: &str) -> Vec<Difference> {
+    let unreadable =
+        |error: JsonError| Difference { field: "terms".into(), agreed: Some(error.0), stated: Some(terms.into()) };
+    bargain.differences(terms).unwrap_or_else(|error| vec![unreadable(error)])
 }

@@ -9,7 +9,13 @@ use odw_protocol::{
     verb::Body,
 };
 
-use super::{Dealer, Link, Output, Query, line::Line, sending::RETRY_MS};
+use super::{
+    Dealer, Link, Output, Query,
+    jobs::{Job, Stage},
+    line::Line,
+    sending::RETRY_MS,
+    settling::SIGNATURE_KIND,
+};
 use crate::{
     Error,
     api::{Happening, Instrument},
@@ -147,9 +153,38 @@ impl Dealer {
             self.begin(frame)
         };
         match checked {
-            Ok(step) => self.ledger.add_frame(frame).and_then(|()| self.act_on(conv, step)),
+            Ok(step) => {
+                self.ledger.add_frame(frame)?;
+                self.act_on(conv, step)?;
+                self.check_refused_hits(frame)
+            }
             Err(fault) => self.accuse(conv, &fault, seq.min(head), &FromRelay::Frame(frame.clone())),
         }
+    }
+
+    /// A hit that the relay refused and then recorded is a deal, and a lie.
+    fn check_refused_hits(&mut self, frame: &Delivery) -> Result<(), DiskError> {
+        let conv = frame.conv;
+        if frame.pk != self.key.public() {
+            return Ok(());
+        }
+        // This frame took their `n`, so none of the others can be recorded now.
+        let refused = std::mem::take(&mut self.line(conv).refused_hits);
+        let Some((_, repeatable)) = refused.into_iter().find(|(sig, _)| *sig == frame.sig) else { return Ok(()) };
+        let line = self.line(conv);
+        let hit = line.round().map(|round| round.quoted.seq);
+        match line
+            .jobs
+            .iter_mut()
+            .find(|job| matches!(&job.stage, Stage::Looking(taking) if hit.is_some_and(|hit| taking.has_seen(hit))))
+        {
+            Some(job) => job.stage = Stage::Agreed(frame.seq),
+            None => {
+                line.jobs.push(Job { repeatable, stage: Stage::Agreed(frame.seq), waiters: Vec::new(), deadline: 0 })
+            }
+        }
+        let fault = Fault::Frame { seq: frame.seq, problem: "the relay refused this hit, and then recorded it".into() };
+        self.accuse(conv, &fault, frame.seq, &FromRelay::Frame(frame.clone()))
     }
 
     fn begin(&mut self, first: &Delivery) -> Result<Step, Fault> {
@@ -204,6 +239,9 @@ impl Dealer {
             Body::Off => self.note(conv, Happening::Off, ours, at, |_| {})?,
             Body::Hit { .. } => self.record_hit(conv, ours)?,
             Body::Done(_) if !ours => self.review_done(conv)?,
+            Body::Chat { text, kind, tid } if kind.as_deref() == Some(SIGNATURE_KIND) && from.is_some() => {
+                self.receive_signature(conv, ours, *tid, text)?
+            }
             Body::Chat { text, .. } => self.note(conv, Happening::Chat, ours, at, said(&Some(text.clone())))?,
             Body::Checking => self.note(conv, Happening::Checking, ours, at, |_| {})?,
             Body::Halt(halt) => {
@@ -213,7 +251,8 @@ impl Dealer {
             Body::Done(_) | Body::Confirm(_) | Body::Key | Body::Sealed(_) => {}
         }
         if let Some(Outcome::Confirmed(confirmation)) = &outcome {
-            self.record_confirmation(conv, confirmation, ours)?;
+            let carried = if let Body::Confirm(confirm) = &frame.body { confirm.evm_sig.as_deref() } else { None };
+            self.record_confirmation(conv, confirmation, ours, carried)?;
         }
         if ours {
             // Every frame of ours with this `n` or a lower one has now met its fate.
@@ -290,11 +329,9 @@ impl Dealer {
 
     /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
     fn accuse(&mut self, conv: ConvId, fault: &Fault, from: Seq, offered: &FromRelay) -> Result<(), DiskError> {
-        let repeated = match self.lines.contains_key(&conv) {
-            true => std::mem::replace(&mut self.line(conv).spoiled, true),
-            false => self.fault.is_some(),
-        };
-        if repeated {
+        // A conversation that was false from its first frame is remembered only so that it is ignored from now on.
+        let ignored = || Line { abandoned: true, ..Line::new(conv, Party::Callee, self.relay.key(), None, None) };
+        if std::mem::replace(&mut self.lines.entry(conv).or_insert_with(ignored).spoiled, true) {
             return Ok(());
         }
         let held = self.ledger.frames(conv, from, from + PROOF_MAX_FRAMES)?;

@@ -54,7 +54,7 @@ impl Job {
         matches!(self.stage, Stage::Looking(_))
     }
 
-    fn awaits(&self) -> Option<Signature> {
+    pub fn awaits(&self) -> Option<Signature> {
         match self.stage {
             Stage::Sent { sig, .. } | Stage::PullingAll { sig, .. } | Stage::Hitting(sig, _) => Some(sig),
             _ => None,
@@ -196,9 +196,10 @@ impl Dealer {
     }
 
     /// Answers a job's waiters, and stores an outcome for any repeat. What failed or was refused may be tried again.
-    fn finish(&mut self, conv: ConvId, job: Job, stop: Stop) -> Result<(), DiskError> {
+    pub(super) fn finish(&mut self, conv: ConvId, job: Job, stop: Stop) -> Result<(), DiskError> {
         let result = match stop {
             Stop::Disk(error) => return Err(error),
+            Stop::Wait => unreachable!("only a request that has not started waits"),
             Stop::Failed(error) => Err(error),
             Stop::Answered(reply) => Ok(Reply { line: Some(self.view(conv)?), ..*reply }),
         };

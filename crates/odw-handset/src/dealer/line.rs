@@ -1,13 +1,18 @@
 //! One conversation, from our end. All of it is saved with every change.
 
+use odw_chain::Bytes;
 use odw_protocol::{
-    CloseReason, ConvId, Frame, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, State, Transcript,
+    CloseReason, ConvId, Frame, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, Signature, State, Tid,
+    Transcript,
     terms::Product,
     verb::{Quote, Verb},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{ClientId, jobs::Job};
+use super::{
+    ClientId,
+    jobs::{Job, Repeatable},
+};
 use crate::api::{Instrument, LineView, QuoteView, Untrusted};
 
 /// A frame that we have signed, and whose fate we do not know yet.
@@ -21,6 +26,9 @@ pub struct Outgoing {
     /// Whether it has gone out on the present socket.
     #[serde(skip)]
     pub sent: bool,
+    /// Whether the relay has said that it could not store it.
+    #[serde(skip)]
+    pub was_refused: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,7 +52,13 @@ pub struct Line {
     pub spoiled: bool,
     /// Closed on our side alone: the CALL was refused, or the line was spoiled and given up.
     pub abandoned: bool,
-    /// The client whose going pulls our quote.
+    /// Our wallet's signatures that the other side has yet to get.
+    pub signatures_due: Vec<(Tid, Bytes)>,
+    /// Our hits that the relay said it refused since our last recorded frame, each with its request's id.
+    pub refused_hits: Vec<(Signature, Option<Repeatable>)>,
+    /// Whether our last quote must go when its client does. After a restart, that client has gone.
+    pub has_owner: bool,
+    /// That client.
     #[serde(skip)]
     pub quoter: Option<ClientId>,
     /// Nothing is sent by itself, or sent again, before this.
@@ -73,6 +87,9 @@ impl Line {
             halted: false,
             spoiled: false,
             abandoned: false,
+            signatures_due: Vec::new(),
+            refused_hits: Vec::new(),
+            has_owner: false,
             quoter: None,
             hold_until: 0,
         }
@@ -129,7 +146,7 @@ impl Line {
     }
 
     pub fn is_our_product(&self, quote: &Quote) -> bool {
-        Product::read(quote.product.as_ref()).is_ok_and(|quoted| Some(quoted) == self.product)
+        self.product.as_ref().is_some_and(|product| product.is_quoted_in(quote))
     }
 
     pub fn state(&self, now: Millis) -> State {
@@ -170,6 +187,7 @@ impl Line {
             qty: call.and_then(|call| call.qty.as_ref()?.amount().ok()),
             state: self.state(now),
             halted: self.halted,
+            unknown: self.outbox.iter().map(|outgoing| outgoing.verb.name().into()).collect(),
             their_quote: quote(self.us.other()),
             our_quote: quote(self.us),
             untrusted_text: Untrusted {

@@ -12,6 +12,7 @@ mod peers;
 mod queries;
 mod requests;
 mod sending;
+mod settling;
 mod take;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,10 +23,11 @@ use odw_protocol::{
     message::{FromRelay, Listing, Sync, ToRelay},
 };
 
-use self::{inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked};
+use self::{inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked, settling::Settling};
 use crate::{
-    Error, Ledger, Settings,
+    Error, Keys, Ledger, Settings,
     api::{Event, Happening, Order, Reply, Untrusted},
+    settlement::{Errand, Report},
 };
 
 /// Names one request until it is answered.
@@ -33,6 +35,9 @@ pub type Ticket = u64;
 
 /// Names one client. Its quotes are pulled when it goes.
 pub type ClientId = u64;
+
+/// An answer from outside, and the local time at which it came.
+type Answered<T> = (Millis, Result<T, Error>);
 
 /// A directory look-up.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +65,8 @@ pub enum Input {
     Listing(Query, Result<Option<Box<Listing>>, Error>),
     /// The answer to [`Output::FetchInbox`]: every conversation after the cursor, each with its own.
     Inbox(Result<Vec<(u64, Sync)>, Error>),
+    /// The keeper has news.
+    Keeper(Report),
 }
 
 /// Something to do for the dealer.
@@ -75,6 +82,8 @@ pub enum Output {
     FetchInbox(u64),
     /// Keep the proof of a relay's fault as a file of this name.
     KeepProof(String, String),
+    /// Pass this to the keeper.
+    Keeper(Errand),
 }
 
 /// Why a request ends early.
@@ -83,6 +92,8 @@ pub(crate) enum Stop {
     Failed(Error),
     /// No deal, or refused by a limit.
     Answered(Box<Reply>),
+    /// It waits for an answer that has been asked for, and then starts again.
+    Wait,
     /// The ledger failed, so the handset must stop.
     Disk(DiskError),
 }
@@ -119,6 +130,7 @@ enum Link {
 /// One key's lines, deals and requests.
 pub struct Dealer {
     key: SecretKey,
+    wallet: Option<odw_chain::Wallet>,
     settings: Settings,
     relay: Verifier,
     ledger: Ledger,
@@ -134,6 +146,7 @@ pub struct Dealer {
     /// Conversations whose missing frames we have asked for.
     gaps: BTreeMap<ConvId, Gap>,
     peers: Peers,
+    settling: Settling,
     /// Requests that wait for the link or for a look-up.
     parked: Vec<Parked>,
     readers: Vec<Reader>,
@@ -147,15 +160,17 @@ pub struct Dealer {
 impl Dealer {
     /// Picks up where the ledger left off. `random` must be a cryptographic source, except in a simulation.
     pub fn new(
-        key: SecretKey,
+        keys: Keys,
         settings: Settings,
         ledger: Ledger,
         random: impl FnMut() -> [u8; 32] + Send + 'static,
     ) -> Result<Self, DiskError> {
         let mut lines: BTreeMap<_, _> = ledger.active_lines()?.into_iter().map(|line| (line.conv, line)).collect();
         lines.values_mut().for_each(Line::forget_callers);
-        Ok(Self {
-            key,
+        let mut dealer = Self {
+            key: keys.key,
+            wallet: keys.wallet,
+            settling: Settling::default(),
             relay: Verifier::new(settings.relay_pk),
             settings,
             random: Box::new(random),
@@ -174,7 +189,9 @@ impl Dealer {
             timers: BTreeSet::new(),
             outputs: Vec::new(),
             ledger,
-        })
+        };
+        dealer.ledger.settling_deals()?.iter().for_each(|deal| dealer.keep(deal, true));
+        Ok(dealer)
     }
 
     /// Gives up the ledger, as a crash would: whatever was not committed is lost.
@@ -195,6 +212,7 @@ impl Dealer {
                 self.gaps.clear();
             }
             Input::Listing(query, found) => self.receive_listing(&query, found)?,
+            Input::Keeper(report) => self.receive_report(report)?,
             Input::Inbox(rows) => self.receive_inbox(rows)?,
         }
         Ok(())
@@ -228,14 +246,15 @@ impl Dealer {
         waiting.chain(gaps).chain(lines).min()
     }
 
-    /// Whether a line is open or a request is under way, so that the handset must keep running.
+    /// Whether a line is open or a deal is settling, so that the handset must keep running.
     pub fn is_busy(&self) -> bool {
-        !self.lines.is_empty()
+        !self.lines.is_empty() || !self.settling.kept.is_empty()
     }
 
     /// Moves a line on as far as it can go by itself, and saves it.
     fn advance(&mut self, conv: ConvId) -> Result<(), DiskError> {
         self.confirm_automatically(conv)?;
+        self.send_signatures(conv);
         self.work_jobs(conv)?;
         self.flush_outbox(conv);
         let line = &self.lines[&conv];

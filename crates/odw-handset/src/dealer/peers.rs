@@ -71,7 +71,7 @@ impl Dealer {
         let resolved = match found.map_err(Stop::Failed).and_then(|listing| self.admit_listing(query, listing)) {
             Ok(key) => Ok(key),
             Err(Stop::Failed(error)) => Err(error),
-            Err(Stop::Answered(_)) => unreachable!("a listing is admitted or fails"),
+            Err(Stop::Answered(_) | Stop::Wait) => unreachable!("a listing is admitted or fails"),
             Err(Stop::Disk(error)) => return Err(error),
         };
         for parked in self.parked.iter_mut().filter(|parked| parked.query.as_ref() == Some(query)) {

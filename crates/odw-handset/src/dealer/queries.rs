@@ -44,6 +44,13 @@ impl Dealer {
             fault: self.fault.clone(),
             lines: open.into_iter().map(|conv| self.view(conv)).collect::<Result<_, _>>()?,
             missed: missed.into_iter().map(|line| self.view(line.conv)).collect::<Result<_, _>>()?,
+            settling: self
+                .ledger
+                .settling_deals()?
+                .into_iter()
+                .filter(|deal| deal.settlement.as_ref().is_some_and(|on| !on.progress.done))
+                .map(|deal| self.named(deal))
+                .collect::<Result<_, _>>()?,
             unconfirmed: self
                 .ledger
                 .pending_deals()?

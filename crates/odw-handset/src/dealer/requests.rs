@@ -2,19 +2,22 @@
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    ConvId, Json, Millis, Party, PublicKey, Side, State, object,
+    ConvId, Json, Millis, Party, PublicKey, Side, State,
+    message::ToRelay,
+    object,
     terms::Product,
     verb::{self, Verb},
 };
 
 use super::{
-    ClientId, Dealer, Link, Query, Stop, Ticket,
+    ClientId, Dealer, Link, Output, Query, Stop, Ticket,
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
     line::Line,
 };
 use crate::{
     Error,
     api::{Call, Close, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
+    settlement::products::with_settings,
 };
 
 /// How long a request waits for the link to come up, or for the directory.
@@ -33,6 +36,7 @@ pub struct Parked {
     ticket: Ticket,
     pub client: ClientId,
     order: Order,
+    pub received_at: Millis,
     pub deadline: Millis,
     /// For a call, the look-up that it waits for and then its answer.
     pub query: Option<Query>,
@@ -41,7 +45,7 @@ pub struct Parked {
 
 impl Parked {
     pub fn new(ticket: Ticket, client: ClientId, order: Order, now: Millis) -> Self {
-        Self { ticket, client, order, deadline: now + LINK_WAIT_MS, query: None, callee: None }
+        Self { ticket, client, order, received_at: now, deadline: now + LINK_WAIT_MS, query: None, callee: None }
     }
 }
 
@@ -57,15 +61,17 @@ impl Dealer {
 
     pub(super) fn receive_order(&mut self, mut parked: Parked) -> Result<(), DiskError> {
         let result = match self.is_ready(&mut parked) {
-            Ok(false) => {
-                self.parked.push(parked);
-                return Ok(());
-            }
-            Ok(true) => self.start(&parked),
+            Ok(false) => Err(Stop::Wait),
+            Ok(true) => self.start(&mut parked),
             Err(error) => Err(error.into()),
         };
         match result {
             Ok(()) => {}
+            Err(Stop::Wait) if self.now < parked.deadline => self.parked.push(parked),
+            Err(Stop::Wait) => self.answer(
+                parked.ticket,
+                Err(Error::new("chain", "the chain's provider did not answer in time. Nothing was signed")),
+            ),
             Err(Stop::Disk(error)) => return Err(error),
             Err(Stop::Failed(error)) => self.answer(parked.ticket, Err(error)),
             Err(Stop::Answered(reply)) => self.answer(parked.ticket, Ok(*reply)),
@@ -76,7 +82,7 @@ impl Dealer {
     /// A handset that has just started first catches up, so that even a read sees what happened meanwhile.
     fn is_ready(&mut self, parked: &mut Parked) -> Result<bool, Error> {
         let is_read = parked.order.request.is_read();
-        let is_exit = matches!(parked.order.request, Request::Off(_) | Request::Trust(_));
+        let is_exit = matches!(parked.order.request, Request::Off(_) | Request::Trust(_) | Request::Settle(_));
         match (&self.link, &parked.order.request) {
             _ if self.now >= parked.deadline => Ok(true),
             (Link::Down(_), _) => Ok(is_read || is_exit),
@@ -101,13 +107,14 @@ impl Dealer {
     }
 
     /// `Ok` means that a job or a reader will answer later.
-    fn start(&mut self, parked: &Parked) -> Result<(), Stop> {
-        let (waiter, order) = ((parked.ticket, parked.client), &parked.order);
+    fn start(&mut self, parked: &mut Parked) -> Result<(), Stop> {
+        let (waiter, order) = ((parked.ticket, parked.client), parked.order.clone());
         let repeatable = match &order.request {
             Request::Status(_) => return Err(self.status()?.into()),
             Request::Deals(deals) => return Err(self.deals(deals)?.into()),
             Request::Export(export) => return Err(self.export(export)?.into()),
             Request::Tail(tail) => return Ok(self.add_reader(waiter, tail)?),
+            Request::Settle(settle) => return self.start_settle(parked.ticket, settle),
             Request::Trust(_) => return Err(self.trust()?.into()),
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
         };
@@ -116,7 +123,7 @@ impl Dealer {
         {
             return Ok(());
         }
-        for (conv, stage) in self.act(parked)? {
+        for (conv, stage) in self.act(&order.request, parked)? {
             let deadline = if let Stage::Looking(taking) = &stage { taking.until } else { self.now + ANSWER_WAIT_MS };
             let job = Job { repeatable: repeatable.clone(), stage, waiters: vec![waiter], deadline };
             self.line(conv).jobs.push(job);
@@ -159,8 +166,7 @@ impl Dealer {
         Ok(true)
     }
 
-    fn act(&mut self, parked: &Parked) -> Result<Vec<(ConvId, Stage)>, Stop> {
-        let request = &parked.order.request;
+    fn act(&mut self, request: &Request, parked: &mut Parked) -> Result<Vec<(ConvId, Stage)>, Stop> {
         if self.link != Link::Live && !matches!(request, Request::Off(_)) {
             let cause = if let Link::Down(cause) = &self.link { cause } else { "the relay is slow to answer" };
             return Err(Error::new("offline", format!("{cause}. Nothing was sent; `odw status` shows the link")).into());
@@ -168,12 +174,12 @@ impl Dealer {
         let rings_for_us = |line: &Line| line.us == Party::Callee && !line.is_picked_up();
         let reason = |close: &Close| object! {"reason": close.reason.clone()};
         let (conv, verb, body) = match request {
-            Request::Call(call) => return Ok(vec![self.start_call(call, parked.callee.clone())?]),
-            Request::Quote(quote) => {
-                return Ok(vec![self.start_quote(quote, (!parked.order.detach).then_some(parked.client))?]);
+            Request::Call(call) => return Ok(vec![self.start_call(call, parked)?]),
+            Request::Quote(quote) => return Ok(vec![self.start_quote(quote, parked)?]),
+            Request::Mine(mine) => return Ok(vec![self.start_take(parked, &mine.take, Side::Buy, mine.max_price)?]),
+            Request::Yours(yours) => {
+                return Ok(vec![self.start_take(parked, &yours.take, Side::Sell, yours.min_price)?]);
             }
-            Request::Mine(mine) => return Ok(vec![self.start_take(&mine.take, Side::Buy, mine.max_price)?]),
-            Request::Yours(yours) => return Ok(vec![self.start_take(&yours.take, Side::Sell, yours.min_price)?]),
             Request::Off(off) => match &off.line {
                 Some(line) => (self.find_line(line, Line::is_picked_up)?, Verb::Off, object! {}),
                 None => return self.start_pulling_all(),
@@ -199,7 +205,12 @@ impl Dealer {
                 let sig = self.send_confirm(conv, confirm.accept_differences)?;
                 return Ok(vec![(conv, Stage::Sent { sig, verb: Verb::Confirm, linger: 0 })]);
             }
-            Request::Status(_) | Request::Deals(_) | Request::Tail(_) | Request::Export(_) | Request::Trust(_) => {
+            Request::Status(_)
+            | Request::Deals(_)
+            | Request::Tail(_)
+            | Request::Export(_)
+            | Request::Trust(_)
+            | Request::Settle(_) => {
                 unreachable!("`start` answers these")
             }
         };
@@ -214,15 +225,19 @@ impl Dealer {
         body
     }
 
-    fn start_call(&mut self, call: &Call, callee: Option<Result<PublicKey, Error>>) -> Result<(ConvId, Stage), Stop> {
+    fn start_call(&mut self, call: &Call, parked: &mut Parked) -> Result<(ConvId, Stage), Stop> {
         self.check_trusted()?;
-        let callee = callee
+        let callee = parked
+            .callee
+            .clone()
             .unwrap_or_else(|| Err(Error::new("offline", "the relay's directory did not answer; nothing was sent")))?;
         if callee == self.key.public() {
             return Err(Error::new("unknown_callee", "that is your own code; call someone else").into());
         }
-        let (product, linger) =
-            (with_settings(&Product::default(), &call.set)?, wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
+        let (instrument, linger) = (call.instrument.as_str(), wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
+        let product =
+            with_settings(&Product::default(), &call.set, instrument, self.settings.chain.as_ref(), self.relay_now())?;
+        self.check_can_settle(parked, callee, instrument, &product)?;
         let body = self.greeting(object! {
             "callee": callee,
             "instrument": call.instrument.as_str(),
@@ -237,7 +252,7 @@ impl Dealer {
         Ok((conv, Stage::Sent { sig, verb: Verb::Call, linger }))
     }
 
-    fn start_quote(&mut self, typed: &Quote, owner: Option<ClientId>) -> Result<(ConvId, Stage), Stop> {
+    fn start_quote(&mut self, typed: &Quote, parked: &mut Parked) -> Result<(ConvId, Stage), Stop> {
         let Prices { bid, offer } = typed.prices;
         let lasts = match (typed.firm, typed.indic) {
             (Some(Span(time @ 1..=FIRM_MAX_MS)), false) => time,
@@ -257,7 +272,11 @@ impl Dealer {
         }
         let conv = self.find_line(&typed.line, Line::is_picked_up)?;
         self.check_can_deal(conv)?;
-        let product = self.product_with(conv, &typed.set)?;
+        let product = self.product_for(parked, conv, &typed.set)?;
+        for (side, price) in [(Side::Buy, bid), (Side::Sell, offer)].into_iter().filter(|_| !typed.indic) {
+            price.map(|price| self.check_deposit(conv, &product, side, typed.qty.0, price.0)).transpose()?;
+        }
+        let owner = (!parked.order.detach).then_some(parked.client);
         let quote = verb::Quote {
             bid: bid.map(|bid| bid.0.number()),
             offer: offer.map(|offer| offer.0.number()),
@@ -268,7 +287,7 @@ impl Dealer {
         };
         let sig = self.send(conv, Verb::Quote, quote.to_json(), Some(quote))?;
         let line = self.line(conv);
-        (line.product, line.quoter) = (Some(product), owner);
+        (line.product, line.quoter, line.has_owner) = (Some(product), owner, owner.is_some());
         Ok((conv, Stage::Sent { sig, verb: Verb::Quote, linger: 0 }))
     }
 
@@ -287,9 +306,18 @@ impl Dealer {
         }
         self.touched.extend(self.lines.keys());
         for conv in self.lines.values().filter(|line| line.spoiled).map(|line| line.conv).collect::<Vec<_>>() {
-            self.line(conv).abandoned = true;
             self.gaps.remove(&conv);
-            self.wind_up(conv)?;
+            // The END is a courtesy to the other side. What else was out is not sent again, and its fate stays unknown.
+            let _ = self.send(conv, Verb::End, object! {}, None);
+            let line = self.line(conv);
+            let (end, jobs) = (std::mem::take(&mut line.outbox).pop(), std::mem::take(&mut line.jobs));
+            line.abandoned = true;
+            self.outputs.extend(end.map(|end| Output::Send(ToRelay::Frame(end.frame))));
+            for job in jobs {
+                let message =
+                    "It was sent on a line that the relay spoiled, so the OUTCOME IS UNKNOWN. Ask the other side.";
+                self.finish(conv, job, Reply::not(Outcome::Unknown, "relay_fault", message).into())?;
+            }
         }
         self.ledger.set_fact("fault", &self.fault)?;
         Ok(Reply::ok("Dealing again. The lines that the relay spoiled are given up; their frames are kept."))
@@ -319,15 +347,23 @@ impl Dealer {
         Err(Error::new(code, problem).into())
     }
 
-    /// The line's product, changed by what the user has now stated.
-    pub(super) fn product_with(&self, conv: ConvId, settings: &[Setting]) -> Result<Product, Error> {
-        match &self.lines[&conv].product {
-            Some(product) => with_settings(product, settings),
-            None if settings.is_empty() => {
-                Err(Error::new("bad_terms", "the caller's terms are unusable; state your own with --set"))
-            }
-            None => with_settings(&Product::default(), settings),
+    /// The line's product, changed by what the user has now stated, if we could settle it.
+    pub(super) fn product_for(
+        &mut self,
+        parked: &mut Parked,
+        conv: ConvId,
+        settings: &[Setting],
+    ) -> Result<Product, Stop> {
+        let line = &self.lines[&conv];
+        if line.product.is_none() && settings.is_empty() {
+            return Err(Error::new("bad_terms", "the caller's terms are unusable; state your own with --set").into());
         }
+        let (base, instrument) = (
+            line.product.clone().unwrap_or_default(),
+            line.instrument.as_ref().map(ToString::to_string).unwrap_or_default(),
+        );
+        let product = with_settings(&base, settings, &instrument, self.settings.chain.as_ref(), self.relay_now())?;
+        self.check_can_settle(parked, line.peer, &instrument, &product).map(|()| product)
     }
 
     /// The open line that `typed` names: a line's whole id, a counterparty's code, or the start of an id. Among several,
@@ -343,10 +379,10 @@ impl Dealer {
             .filter(|line| !line.is_closed())
             .map(|line| (line.conv, line.peer, fits(line)))
             .collect();
-        let mut found = Vec::new();
+        // A caller chooses its line's id, so a code that we know is never read as the start of one.
+        let (mut found, may_be_id) = (Vec::new(), typed.len() >= 4 && !self.ledger.knows_code(&typed)?);
         for (conv, peer, fits) in open {
-            if self.name(peer)?.eq_ignore_ascii_case(&typed) || typed.len() >= 4 && conv.to_string().starts_with(&typed)
-            {
+            if self.name(peer)?.eq_ignore_ascii_case(&typed) || may_be_id && conv.to_string().starts_with(&typed) {
                 found.push((conv, fits));
             }
         }
@@ -368,16 +404,4 @@ impl Dealer {
             }
         }
     }
-}
-
-/// `product` with each setting applied. An empty value removes its term.
-fn with_settings(product: &Product, settings: &[Setting]) -> Result<Product, Error> {
-    let Json::Object(mut terms) = product.to_json() else { unreachable!("a product is an object") };
-    for setting in settings {
-        match setting.value.is_empty() {
-            true => terms.remove(&setting.key),
-            false => terms.insert(setting.key.clone(), setting.free_form()),
-        };
-    }
-    Product::read(Some(&Json::Object(terms))).map_err(Error::usage)
 }

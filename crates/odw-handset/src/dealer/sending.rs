@@ -39,7 +39,7 @@ impl Dealer {
         Refusal::check_size(&frame.body)
             .map_err(|refusal| Error::new(refusal.code(), format!("that is too long to send: {refusal}")))?;
         let sig = frame.sig;
-        self.line(conv).outbox.push(Outgoing { n, verb, frame, quote, sent: false });
+        self.line(conv).outbox.push(Outgoing { n, verb, frame, quote, sent: false, was_refused: false });
         Ok(sig)
     }
 
@@ -48,7 +48,20 @@ impl Dealer {
     pub(super) fn flush_outbox(&mut self, conv: ConvId) {
         let (is_current, now) = (self.is_current(conv), self.now);
         let Some(line) = self.lines.get_mut(&conv).filter(|_| is_current) else { return };
-        if now < line.hold_until {
+        if line.quoter.is_none() && std::mem::take(&mut line.has_owner) {
+            // Its client has gone, so a quote that may never have arrived is not sent again; the OFF overtakes it.
+            line.outbox
+                .iter_mut()
+                .filter(|outgoing| outgoing.verb == Verb::Quote)
+                .for_each(|outgoing| outgoing.sent = true);
+            self.pull_quote(conv);
+        }
+        let line = self.lines.get_mut(&conv).expect("it was just found");
+        let is_leaving = line
+            .outbox
+            .last()
+            .is_some_and(|last| !last.sent && !last.was_refused && matches!(last.verb, Verb::Off | Verb::End));
+        if now < line.hold_until && !is_leaving {
             let due = line.hold_until;
             return self.wake_at(due, conv);
         }
@@ -68,12 +81,18 @@ impl Dealer {
         let line = self.line(conv);
         if reject.code == Refusal::Unavailable.code() {
             // A write that failed may still have reached the disk, so only the same bytes can settle its fate.
-            (line.outbox[at].sent, line.hold_until) = (false, retry_at);
+            (line.outbox[at].sent, line.outbox[at].was_refused, line.hold_until) = (false, true, retry_at);
             return Ok(());
         }
         let refused = line.outbox.remove(at);
         line.abandoned |= line.transcript.is_none();
-        if matches!(refused.verb, Verb::Done | Verb::Confirm) {
+        if matches!(refused.verb, Verb::Mine | Verb::Yours) && line.refused_hits.len() < OUTBOX_MAX_FRAMES {
+            let job = line.jobs.iter().find(|job| job.awaits() == Some(refused.frame.sig));
+            line.refused_hits.push((refused.frame.sig, job.and_then(|job| job.repeatable.clone())));
+        }
+        if matches!(refused.verb, Verb::Done | Verb::Confirm)
+            || refused.verb == Verb::Chat && !line.signatures_due.is_empty()
+        {
             line.hold_until = retry_at;
         }
         self.settle(conv, refused.frame.sig, Err(reject))
@@ -95,18 +114,14 @@ impl Dealer {
     pub(super) fn forget_client(&mut self, client: ClientId) {
         self.parked.retain(|parked| parked.client != client);
         self.readers.retain(|reader| reader.client != client);
-        let mut quoted = Vec::new();
         for (conv, line) in &mut self.lines {
             line.jobs.retain_mut(|job| {
                 job.waiters.retain(|(_, waiter)| *waiter != client);
                 !(job.is_looking() && job.waiters.is_empty())
             });
-            if line.quoter == Some(client) {
-                quoted.push(*conv);
+            if line.quoter.take_if(|quoter| *quoter == client).is_some() {
+                self.touched.insert(*conv);
             }
-        }
-        for conv in quoted {
-            self.pull_quote(conv);
         }
     }
 }

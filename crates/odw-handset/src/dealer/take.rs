@@ -1,13 +1,15 @@
 //! Limit-take: the caller states a limit, and the handset hits the live or next firm quote that meets it.
 
-use odw_protocol::{Amount, ConvId, LiveQuote, Millis, Seq, Side, Signature, message::Reject, object, verb::Verb};
+use odw_protocol::{
+    Amount, ConvId, LiveQuote, Millis, Seq, Side, Signature, message::Reject, object, terms::Product, verb::Verb,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Dealer, Stop,
     jobs::{Stage, refusal},
     line::Line,
-    requests::wait_of,
+    requests::{Parked, wait_of},
 };
 use crate::{
     Error,
@@ -24,6 +26,7 @@ pub struct Taking {
     side: Side,
     qty: Amount,
     limit: Amount,
+    product: Product,
     pinned: Option<Seq>,
     /// The firm quotes looked at so far.
     seen: Vec<Seq>,
@@ -38,6 +41,10 @@ fn no_deal(code: &str, why: &str) -> Stop {
 }
 
 impl Taking {
+    pub fn has_seen(&self, quote: Seq) -> bool {
+        self.seen.contains(&quote)
+    }
+
     /// Goes on looking after a hit lost its race, if anyone still wants the deal.
     pub fn after_miss(self, reject: &Reject, wanted: bool) -> Result<Self, Stop> {
         let why = match reject.code.as_str() {
@@ -51,14 +58,14 @@ impl Taking {
     }
 
     /// The price to deal at, or why this quote will not do.
-    fn price(&self, line: &Line, live: &LiveQuote) -> Result<Amount, String> {
+    fn price(&self, live: &LiveQuote) -> Result<Amount, String> {
         let name = if self.side == Side::Buy { "offer" } else { "bid" };
         let price = live.quote.price_for(self.side).and_then(|price| price.amount().ok());
         let price = price.filter(|price| *price > Amount::ZERO).ok_or_else(|| format!("their quote has no {name}"))?;
         let qty = live.quote.qty.amount().unwrap_or_default();
         if qty != self.qty {
             Err(format!("their quote is for {qty}, not {}", self.qty))
-        } else if !line.is_our_product(&live.quote) {
+        } else if !self.product.is_quoted_in(&live.quote) {
             Err("their quote is for other terms than yours; `odw status` shows them".into())
         } else if if self.side == Side::Buy { price > self.limit } else { price < self.limit } {
             Err(format!("their {name} of {} is outside your limit of {}", price.as_price(), self.limit.as_price()))
@@ -69,7 +76,13 @@ impl Taking {
 }
 
 impl Dealer {
-    pub(super) fn start_take(&mut self, take: &Take, side: Side, limit: Figure) -> Result<(ConvId, Stage), Stop> {
+    pub(super) fn start_take(
+        &mut self,
+        parked: &mut Parked,
+        take: &Take,
+        side: Side,
+        limit: Figure,
+    ) -> Result<(ConvId, Stage), Stop> {
         let conv = self.find_line(&take.line, Line::is_picked_up)?;
         self.check_can_deal(conv)?;
         let line = &self.lines[&conv];
@@ -78,9 +91,9 @@ impl Dealer {
             return Err(Error::new("hit_pending", message).into());
         }
         let until = self.now + wait_of(take.wait, WAIT_DEFAULT_MS)?;
-        self.line(conv).product = Some(self.product_with(conv, &take.set)?);
+        let product = self.product_for(parked, conv, &take.set)?;
         let (qty, limit, pinned) = (take.qty.0, limit.0, take.quote_seq);
-        Ok((conv, Stage::Looking(Taking { side, qty, limit, pinned, seen: Vec::new(), miss: None, until })))
+        Ok((conv, Stage::Looking(Taking { side, qty, limit, product, pinned, seen: Vec::new(), miss: None, until })))
     }
 
     /// Hits their quote if it will do. `Ok(None)` means to go on waiting.
@@ -97,12 +110,13 @@ impl Dealer {
         match live.filter(wanted).filter(|_| may_look) {
             Some(live) if live.quote.firm => {
                 taking.seen.push(live.seq);
-                match taking.price(line, live) {
-                    Ok(_) => {
+                match taking.price(live) {
+                    Ok(price) => {
                         let (verb, body) = (
                             if taking.side == Side::Buy { Verb::Mine } else { Verb::Yours },
                             object! {"quote_seq": live.seq},
                         );
+                        self.check_deposit(conv, &taking.product, taking.side, taking.qty, price)?;
                         return Ok(Some(self.send(conv, verb, body, None)?));
                     }
                     Err(why) => taking.miss = Some(why),

@@ -1,15 +1,26 @@
 //! The terms of a deal. They follow wholly from the line and the quote that was hit, so each side builds them itself
 //! and confirms only what it would have written.
 
+mod catalogue;
+mod schemas;
+
 use std::collections::BTreeMap;
+
+pub use catalogue::{Entry, catalogue};
+pub use schemas::{Collar, Dealer, Freeform, Layout, Settlement, Struck, Submitter, Swap, Template, Token};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConvId, Json, JsonError, Number, PublicKey, Round, Seq, Transcript, object};
+use crate::{ConvId, Json, JsonError, Number, PublicKey, Round, Seq, Stamp, Transcript, object};
 
 /// The schema of a deal that the parties settle by their own arrangement.
 pub const FREEFORM: &str = "freeform1";
+
+/// The schema of a collar.
+pub const COLLAR: &str = "collar1";
+/// The schema of a token swap.
+pub const SWAP: &str = "swap1";
 
 /// The longest product, so that the terms still fit a sealed CONFIRM.
 pub const PRODUCT_MAX_BYTES: usize = 1_500;
@@ -27,7 +38,16 @@ pub fn deal_id(conv: ConvId, hit_seq: Seq) -> String {
 
 /// Every term other than price, size and side. No product at all is plain `freeform1`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Json")]
 pub struct Product(BTreeMap<String, Json>);
+
+impl TryFrom<Json> for Product {
+    type Error = JsonError;
+
+    fn try_from(product: Json) -> Result<Self, JsonError> {
+        Self::read(Some(&product))
+    }
+}
 
 impl Default for Product {
     fn default() -> Self {
@@ -46,17 +66,24 @@ impl Product {
     pub fn read(product: Option<&Json>) -> Result<Self, JsonError> {
         let mut read = Self::default();
         let Some(product) = product else { return Ok(read) };
-        if product.to_string().len() > PRODUCT_MAX_BYTES {
+        read.0.extend(product.fields("a product")?.0.clone());
+        if read.to_json().to_string().len() > PRODUCT_MAX_BYTES {
             return Err(JsonError(format!("a product may take {PRODUCT_MAX_BYTES} bytes at most")));
         }
-        read.0.extend(product.fields("a product")?.0.clone());
         if let Some(key) = RESERVED.iter().find(|key| read.0.contains_key(**key)) {
             return Err(JsonError(format!("`{key}` follows from the line and the hit, so a product cannot set it")));
         }
-        match read.schema() {
-            FREEFORM => Ok(read),
-            _ => Err(JsonError(format!("`schema` must be {FREEFORM}"))),
-        }
+        layout_of(&read.0).map(|_| read)
+    }
+
+    /// Its terms, by their schema.
+    pub fn layout(&self) -> Layout {
+        layout_of(&self.0).expect("a product is checked when it is read")
+    }
+
+    /// Whether `quote` is for exactly this product.
+    pub fn is_quoted_in(&self, quote: &crate::verb::Quote) -> bool {
+        Self::read(quote.product.as_ref()).is_ok_and(|quoted| quoted == *self)
     }
 
     /// The name of its schema.
@@ -75,13 +102,33 @@ impl Product {
     }
 }
 
+fn layout_of(terms: &BTreeMap<String, Json>) -> Result<Layout, JsonError> {
+    let own = || Json::Object(terms.clone().into_iter().filter(|(key, _)| !RESERVED.contains(&key.as_str())).collect());
+    let layout = match terms.get("schema").and_then(Json::as_str) {
+        Some(FREEFORM) => Layout::Freeform,
+        Some(COLLAR) => Layout::Collar(own().decode()?),
+        Some(SWAP) => Layout::Swap(own().decode()?),
+        _ => return Err(JsonError(format!("`schema` must be {FREEFORM}, {COLLAR} or {SWAP}"))),
+    };
+    layout.check().map(|()| layout)
+}
+
+/// Reads the terms of a deal that settles on chain. `None` for any other deal.
+pub fn read_settling(terms: &str) -> Result<Option<(Struck, Layout)>, JsonError> {
+    let terms: Json = terms.parse()?;
+    match layout_of(terms.fields("terms")?.0)? {
+        Layout::Freeform => Ok(None),
+        layout => Ok(Some((terms.decode()?, layout))),
+    }
+}
+
 /// All that the terms of a deal are built from.
 #[derive(Debug, Clone)]
 pub struct Bargain {
     /// The conversation.
     pub conv: ConvId,
-    /// The hit's frame.
-    pub hit_seq: Seq,
+    /// The hit.
+    pub hit: Stamp,
     /// The line's instrument.
     pub instrument: String,
     /// The quote's size.
@@ -92,6 +139,8 @@ pub struct Bargain {
     pub buyer: PublicKey,
     /// The seller's key.
     pub seller: PublicKey,
+    /// The buyer's and the seller's linked wallets, which a deal that settles on chain needs.
+    pub wallets: Option<[String; 2]>,
     /// The quote's product.
     pub product: Option<Json>,
 }
@@ -102,7 +151,8 @@ impl Bargain {
         let parties = transcript.conversation().parties();
         Self {
             conv: transcript.conversation().id(),
-            hit_seq: round.hit.seq,
+            hit: round.hit,
+            wallets: None,
             instrument: transcript.call().instrument.clone().unwrap_or_default(),
             qty: round.quoted.quote.qty.clone(),
             price: round.price.clone(),
@@ -112,17 +162,39 @@ impl Bargain {
         }
     }
 
+    /// The same, with the wallets that confirmed terms name. The transcript does not say which wallet is whose, so
+    /// afterwards the terms that both signed are the word on that.
+    pub fn with_wallets_of(self, terms: &str) -> Self {
+        let struck = read_settling(terms).ok().flatten().map(|(struck, _)| struck);
+        Self { wallets: struck.and_then(|struck| Some([struck.buyer.evm?, struck.seller.evm?])), ..self }
+    }
+
     /// The terms to put in a DONE.
     pub fn terms(&self) -> Result<Json, JsonError> {
-        let mut terms = Product::read(self.product.as_ref())?.0;
+        let product = Product::read(self.product.as_ref())?;
+        let (layout, mut terms) = (product.layout(), product.0);
+        let [mut buyer, mut seller] = [None, None];
+        if let (Some(on), Some(Json::Object(settlement))) = (layout.settlement(), terms.get_mut("settlement")) {
+            [buyer, seller] =
+                self.wallets.clone().ok_or_else(|| JsonError("a party has linked no wallet".into()))?.map(Some);
+            settlement.insert("fund_by".into(), (self.hit.rts.saturating_add(on.funding_ms) / 1000 * 1000).into());
+            settlement.insert("transcript_hash".into(), self.hit.chain.into());
+        }
+        if matches!(layout, Layout::Collar(_)) {
+            let notional = self.qty.amount().and_then(|qty| qty.times(self.price.amount()?));
+            terms.insert(
+                "notional_usd".into(),
+                notional.map_err(|error| JsonError(format!("the notional is {error}")))?.into(),
+            );
+        }
         let decided = object! {
-            "deal_id": deal_id(self.conv, self.hit_seq),
+            "deal_id": deal_id(self.conv, self.hit.seq),
             "conv": self.conv,
             "instrument": self.instrument.as_str(),
             "qty": self.qty.clone(),
             "price": self.price.clone(),
-            "buyer": object! {"ed_pk": self.buyer},
-            "seller": object! {"ed_pk": self.seller},
+            "buyer": object! {"ed_pk": self.buyer, "evm": buyer},
+            "seller": object! {"ed_pk": self.seller, "evm": seller},
         };
         terms.extend(decided.fields("terms")?.0.clone());
         Ok(Json::Object(terms))
@@ -133,7 +205,9 @@ impl Bargain {
         let (agreed, stated) = (self.terms()?, stated.parse()?);
         let mut found = Vec::new();
         compare("", Some(&agreed), Some(&stated), &mut found);
-        found.retain(|difference| difference.stated.is_some() || !IMPLIED.contains(&difference.field.as_str()));
+        if agreed.get("schema").and_then(Json::as_str) == Some(FREEFORM) {
+            found.retain(|difference| difference.stated.is_some() || !IMPLIED.contains(&difference.field.as_str()));
+        }
         Ok(found)
     }
 }

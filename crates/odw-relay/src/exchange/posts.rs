@@ -1,5 +1,6 @@
 //! Registry documents, and what they do to conversations that are open.
 
+use odw_chain::EvmLink;
 use odw_disk::DiskError;
 use odw_protocol::{
     Json, PublicKey, Refusal,
@@ -17,6 +18,8 @@ pub enum Post {
     Halt(HaltAll),
     Revoke(Revoke),
     Posture(Posture),
+    /// The wallet's own signature is still to be checked.
+    Link(EvmLink),
 }
 
 impl Post {
@@ -28,6 +31,7 @@ impl Post {
             "halt" => HaltAll::verify(document).map(Self::Halt),
             "revoke" => Revoke::verify(document).map(Self::Revoke),
             "posture" => Posture::verify(document).map(Self::Posture),
+            "evmlink" => EvmLink::read(document).map(Self::Link),
             _ => return None,
         })
     }
@@ -37,6 +41,7 @@ impl Exchange {
     /// Puts a document in force. A refused one changes nothing.
     pub fn register(&mut self, post: Post, document: &Json) -> Result<(), Failure> {
         let (kind, signer, subject, ts) = match &post {
+            Post::Link(link) => return self.registry.link(&mut self.journal, link, document),
             Post::Desk(desk) => (Desk::V, desk.signer(), String::new(), desk.ts),
             Post::Agent(agent) => (Agent::V, agent.signer(), String::new(), agent.ts),
             Post::Halt(halt) => (HaltAll::V, halt.signer(), halt.agent_pk.to_string(), halt.ts),
@@ -63,6 +68,7 @@ impl Exchange {
                     self.kill_quotes(agent, false)?;
                 }
             }
+            Post::Link(_) => unreachable!("a link has no `ts`, and has been dealt with"),
             Post::Posture(_) => self.registry.set_posture(&self.journal, signer, document)?,
         }
         Ok(self.journal.add_document(kind, signer, &subject, ts, document)?)

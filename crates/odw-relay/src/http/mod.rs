@@ -43,6 +43,8 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         .route("/pub/directory", get(public::directory))
         .route("/pub/mandates", get(public::mandates))
         .route("/pub/revocations", get(public::revocations))
+        .route("/pub/chain_events", get(public::chain_events))
+        .route("/pub/templates", get(public::templates))
         .route("/reg/{kind}", post(public::register))
         .fallback(async || Refused::not_found())
         .method_not_allowed_fallback(async || {
@@ -148,4 +150,16 @@ fn page<Row, Cursor: Clone>(mut found: Vec<(Cursor, Row)>) -> Page<Row, Cursor> 
     let next = (found.len() > PAGE_MAX_ROWS).then(|| found[PAGE_MAX_ROWS - 1].0.clone());
     found.truncate(PAGE_MAX_ROWS);
     Page { rows: found.into_iter().map(|(_, row)| row).collect(), next }
+}
+
+/// `next` is null on the last page, so a row of a growing list has its own cursor, from which to ask for newer ones.
+#[derive(serde::Serialize)]
+struct Row<T> {
+    cursor: u64,
+    #[serde(flatten)]
+    fields: T,
+}
+
+fn rows<T>(found: Vec<(u64, T)>) -> Page<Row<T>> {
+    page(found.into_iter().map(|(cursor, fields)| (cursor, Row { cursor, fields })).collect())
 }

@@ -13,10 +13,10 @@ use odw_protocol::{
     limits::WAIT_MAX_MS,
     message::{FromRelay, Page, Reject, ToRelay, http_text},
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
-use super::{App, Params, Refused, Text, cursor};
+use super::{App, Params, Refused, Row, Text, cursor, rows};
 use crate::{Failure, Shared, exchange::Exchange, socket::verify_from};
 
 /// The key that signed the request's `Authorization` header.
@@ -127,22 +127,13 @@ pub(super) struct InboxQuery {
     wait: Option<f64>,
 }
 
-/// `next` is null on the last page, so each row has a cursor from which to wait for a newer call.
-#[derive(Serialize)]
-pub(super) struct InboxRow {
-    cursor: u64,
-    #[serde(flatten)]
-    sync: FromRelay,
-}
-
 pub(super) async fn inbox(
     State(shared): App,
     caller: Caller,
     Params(query): Params<InboxQuery>,
-) -> Result<Body<Page<InboxRow>>, Refused> {
+) -> Result<Body<Page<Row<FromRelay>>>, Refused> {
     let (key, after) = (caller.0.key(), cursor(query.after));
     let ask = move |exchange: &mut Exchange| exchange.inbox(key, after);
     let found = long_poll(&shared, key, query.wait, ask, |found| !found.is_empty()).await?;
-    let row = |(cursor, sync)| (cursor, InboxRow { cursor, sync: FromRelay::Sync(sync) });
-    Ok(Body(super::page(found.into_iter().map(row).collect())))
+    Ok(Body(rows(found.into_iter().map(|(cursor, sync)| (cursor, FromRelay::Sync(sync))).collect())))
 }

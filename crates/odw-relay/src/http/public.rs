@@ -6,6 +6,7 @@ use axum::{
     Json as Body,
     extract::{ConnectInfo, Path, State, rejection::PathRejection},
 };
+use odw_chain::{EvmLink, Milestone, contracts};
 use odw_protocol::{
     ConvId, Json, PublicKey, Refusal,
     document::{Document, Mandate, Revoke},
@@ -15,8 +16,8 @@ use odw_protocol::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{App, Params, Refused, Text, cursor, page, private::Caller};
-use crate::{Shared, exchange::Post, window::Approach};
+use super::{App, Params, Refused, Row, Text, cursor, page, private::Caller, rows};
+use crate::{Shared, exchange::Post, watcher::ChainEvent, window::Approach};
 
 #[derive(Deserialize)]
 pub(super) struct StatusQuery {
@@ -38,10 +39,16 @@ pub(super) async fn status(
     if !is_insider {
         return Ok(Body(json!({"conv": conv, "sealed": sync.sealed, "unshipped": sync.unshipped})));
     }
-    let deals = shared.history.deals(&sync).await?.into_iter().map(|deal| {
+    let deals = shared.history.deals(&sync).await?.into_iter().map(|(deal, events)| {
+        let lifecycle: Vec<_> = deal
+            .tid
+            .map(|_| Milestone::Confirmed)
+            .into_iter()
+            .chain(events.iter().map(|event| event.fact.event))
+            .collect();
         json!({
             "tid": deal.tid, "status": deal.status(), "hit_seq": deal.hit_seq, "done_seq": deal.done_seq,
-            "transcript_hash": deal.transcript_hash,
+            "transcript_hash": deal.transcript_hash, "lifecycle": lifecycle, "chain_events": events,
         })
     });
     let mut status = json!(FromRelay::Sync(sync));
@@ -91,8 +98,24 @@ pub(super) async fn register(
     if matches!(&post, Post::Halt(halt) if !halt.halted) {
         admit()?;
     }
+    if let Post::Link(link) = &post {
+        check_wallet_signature(&shared, link).await?;
+    }
     shared.sequencer.ask(move |exchange| exchange.register(post, &document)).await?;
     Ok(Body(json!({"ok": true})))
+}
+
+/// A contract wallet can be asked only on a chain that this relay watches.
+async fn check_wallet_signature(shared: &Shared, link: &EvmLink) -> Result<(), Refusal> {
+    let mut verdict = if link.is_signed_by_a_key() { return Ok(()) } else { Refusal::BadSignature };
+    for rpc in &shared.chains {
+        match rpc.accepts(link.address, link.digest, &link.sig_evm).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(_) => verdict = Refusal::Unavailable,
+        }
+    }
+    Err(verdict)
 }
 
 #[derive(Deserialize)]
@@ -141,4 +164,16 @@ pub(super) async fn revocations(
     Params(query): Params<FeedQuery>,
 ) -> Result<Body<Page<Json>>, Refused> {
     documents(&shared, Revoke::V, query).await
+}
+
+pub(super) async fn chain_events(
+    State(shared): App,
+    Params(query): Params<FeedQuery>,
+) -> Result<Body<Page<Row<ChainEvent>>>, Refused> {
+    let found = shared.history.read(move |readers| readers.record()?.chain_events(cursor(query.after))).await?;
+    Ok(Body(rows(found)))
+}
+
+pub(super) async fn templates() -> Body<Page<Value>> {
+    Body(Page { rows: contracts::TEMPLATES.map(contracts::describe).into(), next: None })
 }

@@ -1,0 +1,172 @@
+//! The HTTP client that talks to relays, chain providers and the price service.
+//!
+//! It never speaks in the clear to anything but this machine, follows no redirect, and bounds every answer in time and
+//! size. Providers put API keys in their URLs, so an error names only the host.
+
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+pub use reqwest::RequestBuilder;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+use serde::{Deserialize, Serialize};
+use url::{Host, Url};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_MAX_BYTES: usize = 32 << 20;
+
+/// Why a URL is refused, or a request got no answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct HttpError(pub String);
+
+/// A URL that is `https://`, or `http://` on this machine. With no scheme, it gets the one that it may have.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Endpoint(Url);
+
+impl Endpoint {
+    /// Whether it is on this machine.
+    pub fn is_loopback(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        }
+    }
+
+    /// Its scheme, host and port, which hold no secret.
+    pub fn origin(&self) -> String {
+        self.0.origin().ascii_serialization()
+    }
+
+    /// The platform's trust store, which is slow to load, or an empty one for a plain URL.
+    pub fn tls(&self) -> Result<Arc<ClientConfig>, HttpError> {
+        static PLATFORM: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();
+        #[allow(
+            deprecated,
+            reason = "the other provider adds post-quantum key exchange, and minutes of C to every build"
+        )]
+        let builder = || {
+            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()
+        };
+        let config = if self.0.scheme() == "https" {
+            PLATFORM.get_or_init(|| Ok(builder()?.with_platform_verifier()?.with_no_client_auth().into())).clone()
+        } else {
+            builder().map(|builder| builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth().into())
+        };
+        config.map_err(|error| HttpError(format!("cannot set up TLS: {error}")))
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = HttpError;
+
+    fn from_str(typed: &str) -> Result<Self, HttpError> {
+        let (scheme, rest) = typed.trim().split_once("://").unwrap_or(("", typed.trim()));
+        let parse = |scheme| {
+            Url::parse(&format!("{scheme}://{rest}"))
+                .map(Self)
+                .map_err(|error| HttpError(format!("not a URL: {error}")))
+        };
+        let plain = parse("http")?;
+        match scheme.to_ascii_lowercase().as_str() {
+            "" | "http" if plain.is_loopback() => Ok(plain),
+            "" | "https" => parse("https"),
+            "http" => Err(HttpError("a plain connection could be read and changed on the way; use https://".into())),
+            _ => Err(HttpError("the URL must start with https://".into())),
+        }
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = HttpError;
+
+    fn try_from(text: String) -> Result<Self, HttpError> {
+        text.parse()
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.origin())
+    }
+}
+
+/// A status and a body.
+#[derive(Debug)]
+pub struct Answer {
+    /// The HTTP status.
+    pub status: u16,
+    /// The body.
+    pub body: Vec<u8>,
+}
+
+/// A pool of connections to one endpoint.
+#[derive(Debug, Clone)]
+pub struct Client {
+    endpoint: Endpoint,
+    http: reqwest::Client,
+}
+
+impl Client {
+    /// A client of `endpoint`.
+    pub fn new(endpoint: Endpoint) -> Result<Self, HttpError> {
+        let builder = reqwest::Client::builder().tls_backend_preconfigured((*endpoint.tls()?).clone());
+        let builder = if endpoint.is_loopback() { builder.no_proxy() } else { builder };
+        let http = builder.redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT).build();
+        Ok(Self { endpoint, http: http.map_err(|error| HttpError(format!("cannot set up HTTP: {error}")))? })
+    }
+
+    /// Where it connects.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// A GET of `target`, a path and query below the endpoint.
+    pub fn get(&self, target: &str) -> RequestBuilder {
+        self.http.get(format!("{}{target}", self.endpoint))
+    }
+
+    /// A POST of JSON to `target`, or to the endpoint exactly as it was given.
+    pub fn post(&self, target: Option<&str>, body: &impl Serialize) -> RequestBuilder {
+        self.http
+            .post(target.map_or(self.endpoint.0.to_string(), |target| format!("{}{target}", self.endpoint)))
+            .json(body)
+    }
+
+    /// Sends a request, and reads its whole answer.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Answer, HttpError> {
+        let failed = |error: reqwest::Error| {
+            let error: &dyn std::error::Error = &error.without_url();
+            let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+            HttpError(format!("cannot reach {}: {root}", self.endpoint.origin()))
+        };
+        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            body.extend(chunk);
+            if body.len() > ANSWER_MAX_BYTES {
+                return Err(HttpError(format!("{} sent too long an answer", self.endpoint.origin())));
+            }
+        }
+        Ok(Answer { status: response.status().as_u16(), body })
+    }
+}

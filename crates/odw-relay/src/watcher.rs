@@ -1,0 +1,221 @@
+//! The chain watcher: it reports what a public chain shows of confirmed deals, and takes no part in making it happen.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use odw_chain::{
+    Address, At, B256, Batch, ChainError, Cursor, EvmLink, Fact, Follower, Rpc, Sighting, Ticket, contracts,
+};
+use odw_disk::{DiskError, JsonColumn};
+use odw_protocol::{Tid, limits::PAGE_MAX_ROWS};
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Shared,
+    journal::Journal,
+    record::{DealRow, Record},
+    shipper::Progress,
+};
+
+/// The pause between polls: of a chain on this machine, and of a real one.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(3));
+
+/// The contract and ticket that a deal's events must come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Source {
+    contract: Address,
+    ticket_hash: B256,
+    wallets: [Address; 2],
+}
+
+/// A row of `pub/chain_events`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChainEvent {
+    pub chain_id: u64,
+    #[serde(flatten)]
+    pub fact: Fact,
+}
+
+pub struct Watcher {
+    pub shared: Arc<Shared>,
+    pub rpc: Rpc,
+    pub progress: Arc<Progress>,
+    pub paths: (PathBuf, PathBuf),
+}
+
+impl Watcher {
+    pub async fn run(self) {
+        let mut follower = Follower::new(self.rpc.clone(), self.shared.config.confirmations);
+        let mut last_failure = None;
+        loop {
+            let Err(error) = self.follow(&mut follower).await;
+            if last_failure.as_ref() != Some(&error) {
+                tracing::warn!("the chain watcher will try again: {error}");
+            }
+            last_failure = Some(error);
+            tokio::time::sleep(self.pause()).await;
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        if self.rpc.is_local() { PAUSES.0 } else { PAUSES.1 }
+    }
+
+    async fn with_storage<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Journal, &Record) -> Result<T, DiskError> + Send + 'static,
+    ) -> Result<T, ChainError> {
+        let (journal, record) = self.paths.clone();
+        let working = tokio::task::spawn_blocking(move || work(&Journal::reader(&journal)?, &Record::open(&record)?));
+        Ok(working.await.map_err(|error| ChainError::Invalid(error.to_string()))??)
+    }
+
+    async fn follow(&self, follower: &mut Follower) -> Result<std::convert::Infallible, ChainError> {
+        let chain_id = self.rpc.chain_id().await?;
+        let mut cursor = match self.with_storage(move |_, record| record.chain_cursor(chain_id)).await? {
+            Ok(cursor) => cursor,
+            Err(first_deal) => {
+                follower
+                    .cursor_before(
+                        (first_deal.unwrap_or_else(|| (self.shared.config.clock)()) / 1000).saturating_sub(600),
+                    )
+                    .await?
+            }
+        };
+        let mut followed = None;
+        loop {
+            let head = self.rpc.block(At::Latest).await?;
+            if followed == Some(head.hash) {
+                tokio::time::sleep(self.pause()).await;
+                continue;
+            }
+            let batch = follower.poll(cursor, &head, None).await?;
+            // A deal is confirmed before the chain can show it, so once that much is shipped the record knows it.
+            let confirmed = self.progress.committed();
+            while !batch.sightings.is_empty() && self.progress.shipped() < confirmed {
+                tokio::time::sleep(PAUSES.0 / 4).await;
+            }
+            let mut genuine = Vec::new();
+            for sighting in batch.sightings.iter().filter(|sighting| sighting.wallets.is_some()) {
+                if self.is_template(sighting.contract).await? {
+                    genuine.push(sighting.contract);
+                }
+            }
+            (cursor, followed) = (batch.cursor, batch.is_caught_up.then_some(head.hash));
+            self.with_storage(move |journal, record| record.store(journal, chain_id, &batch, &genuine)).await?;
+        }
+    }
+
+    async fn is_template(&self, contract: Address) -> Result<bool, ChainError> {
+        let is_shared =
+            contracts::TEMPLATES.into_iter().any(|template| contracts::shared_address(template) == Some(contract));
+        Ok(is_shared || self.rpc.holds(contract, odw_protocol::terms::Template::CollarDeal, At::Latest).await?)
+    }
+}
+
+/// The record's tables of chain facts.
+impl Record {
+    /// The stored cursor or, with none, the time of the first deal.
+    fn chain_cursor(&self, chain_id: u64) -> Result<Result<Cursor, Option<u64>>, DiskError> {
+        match self.db.json("SELECT cursor FROM chain_cursor WHERE chain_id = ?1", [chain_id])? {
+            Some(cursor) => Ok(Ok(cursor)),
+            None => Ok(Err(self
+                .db
+                .json::<DealRow>("SELECT deal FROM confirm_record ORDER BY id LIMIT 1", [])?
+                .map(|deal| deal.at))),
+        }
+    }
+
+    /// Where a sighting's deal lives on this chain. A clear deal's terms say. For a sealed one, it is the template that
+    /// opened that `tid` between the two parties' linked wallets.
+    fn source(
+        &self,
+        journal: &Journal,
+        chain_id: u64,
+        seen: &Sighting,
+        genuine: &[Address],
+    ) -> Result<Option<Source>, DiskError> {
+        let tid = seen.tid().to_string();
+        let Some(deal) = self.db.json::<DealRow>("SELECT deal FROM confirm_record WHERE tid = ?1", [&tid])? else {
+            return Ok(None);
+        };
+        if let Some(terms) = &deal.terms {
+            let ticket = Ticket::from_terms(terms, seen.tid(), deal.transcript_hash)
+                .ok()
+                .flatten()
+                .filter(|ticket| ticket.chain_id == chain_id);
+            return Ok(ticket.map(|ticket| Source {
+                contract: ticket.contract,
+                ticket_hash: ticket.hash(),
+                wallets: ticket.wallets,
+            }));
+        }
+        let Some(wallets) = seen.wallets.filter(|_| genuine.contains(&seen.contract)) else {
+            let sql =
+                "SELECT source FROM chain_event WHERE tid = ?1 AND chain_id = ?2 AND source ->> 'ticket_hash' = ?3";
+            return self.db.json(sql, params![tid, chain_id, seen.ticket_hash.to_string()]);
+        };
+        let mut linked = Vec::new();
+        for key in deal.parties {
+            let link = journal.listing(key)?.and_then(|listing| listing.evm_link?.to_string().parse().ok());
+            linked.extend(link.and_then(|link| EvmLink::read(&link).ok()).map(|link| link.address));
+        }
+        let is_theirs = linked == wallets || linked == [wallets[1], wallets[0]];
+        Ok(is_theirs.then_some(Source { contract: seen.contract, ticket_hash: seen.ticket_hash, wallets }))
+    }
+
+    /// Replaces what is known of the batch's blocks. A fact that still stands keeps its place in the feed.
+    fn store(&self, journal: &Journal, chain_id: u64, batch: &Batch, genuine: &[Address]) -> Result<(), DiskError> {
+        let sql = "SELECT id, event FROM chain_event WHERE chain_id = ?1 AND block > ?2";
+        let mut gone: Vec<(u64, ChainEvent)> =
+            self.db.rows(sql, [chain_id, batch.above], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))?;
+        let mut changed = std::collections::BTreeSet::new();
+        for seen in &batch.sightings {
+            let source = self.source(journal, chain_id, seen, genuine)?;
+            let Some(source) =
+                source.filter(|source| (source.contract, source.ticket_hash) == (seen.contract, seen.ticket_hash))
+            else {
+                continue;
+            };
+            let event = ChainEvent { chain_id, fact: seen.fact_between(source.wallets) };
+            if gone.extract_if(.., |(_, old)| *old == event).next().is_none() {
+                let row = params![
+                    chain_id,
+                    seen.tid().to_string(),
+                    event.fact.block,
+                    event.fact.log_index,
+                    JsonColumn(source),
+                    JsonColumn(&event)
+                ];
+                self.db.write("INSERT INTO chain_event VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)", row)?;
+                changed.insert(seen.tid());
+            }
+        }
+        for (id, old) in gone {
+            self.db.write("DELETE FROM chain_event WHERE id = ?1", [id])?;
+            changed.insert(old.fact.tid);
+        }
+        for tid in changed {
+            let events = self.chain_events_of(tid)?;
+            let (first, last) =
+                (events.first().map(|event| event.fact.tx.to_string()), events.last().map(|event| event.fact.event));
+            let sql = "UPDATE confirm_record SET tx_hash = ?2, lifecycle = ?3 WHERE tid = ?1";
+            self.db.write(sql, params![tid.to_string(), first, last.unwrap_or_default().to_string()])?;
+        }
+        self.db.write(
+            "INSERT OR REPLACE INTO chain_cursor VALUES (?1, ?2)",
+            params![chain_id, JsonColumn(batch.cursor)],
+        )?;
+        self.db.commit()
+    }
+
+    pub fn chain_events_of(&self, tid: Tid) -> Result<Vec<ChainEvent>, DiskError> {
+        self.db.jsons("SELECT event FROM chain_event WHERE tid = ?1 ORDER BY block, log_index", [tid.to_string()])
+    }
+
+    /// One page, and one row more, of the feed.
+    pub fn chain_events(&self, after: u64) -> Result<Vec<(u64, ChainEvent)>, DiskError> {
+        let sql = "SELECT id, event FROM chain_event WHERE id > ?1 ORDER BY id LIMIT ?2";
+        self.db.rows(sql, params![after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))
+    }
+}
