@@ -21,7 +21,7 @@ async def test_a_conversations_status_is_full_only_for_a_party(relay):
         assert await relay.read(f"/status?conv={conv}", asker) == {"conv": conv, "sealed": False, "unshipped": 0}
     full = await taker.sync(conv)
     assert [row["tid"] for row in full.pop("deals")] == deals
-    assert full == (await taker.resume(conv))[1]
+    assert full | {"resumed": True} == (await taker.resume(conv))[1]
 
 
 async def test_authorization_covers_relay_method_path_query_and_time(relay):

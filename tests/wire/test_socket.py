@@ -58,6 +58,7 @@ async def test_both_parties_get_the_same_message_and_only_the_sender_a_refusal(r
     taker, maker, conv = await relay.pair()
     twin = await relay.line(taker.key)
     await maker.drain()
+    await twin.drain()
     refusal = await taker.refused("no_such_quote", conv, "MINE", {"quote_seq": 1})
     assert (refusal["conv"], refusal["n"]) == (conv, 2)
     acknowledged = await taker.say(conv, "CHAT", {"text": "hi"})
@@ -141,6 +142,7 @@ async def test_a_sync_says_where_the_line_stands_and_receipts_even_a_quote(relay
         "callee": maker.pk,
         "halted": [],
         "quotes": [3],
+        "resumed": True,
     }
 
 

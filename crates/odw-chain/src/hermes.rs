@@ -72,7 +72,10 @@ impl Hermes {
         let request = self.client.get(&format!("/v2/updates/price/{when}?ids%5B%5D={feed}&encoding=hex&parsed=true"));
         let answer =
             self.client.send(if let Some(key) = &self.key { request.bearer_auth(key) } else { request }).await?;
-        let said = || quoted(&String::from_utf8_lossy(&answer.body));
+        let said = || {
+            let text = self.client.endpoint().redact(&String::from_utf8_lossy(&answer.body));
+            quoted(&self.key.iter().filter(|key| !key.is_empty()).fold(text, |text, key| text.replace(key, "[hidden]")))
+        };
         match answer.status {
             200 => {}
             401 | 403 => {

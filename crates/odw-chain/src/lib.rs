@@ -23,7 +23,7 @@ pub use position::{Phase, Position};
 pub use rpc::{At, Block, Rpc};
 pub use sender::{Estimate, Sender, Transaction};
 pub use ticket::{Deposit, Fields, Ticket, amount_of, parse_address, units};
-pub use wallet::{Wallet, signed_by};
+pub use wallet::{Wallet, as_contracts_take_it, signed_by};
 
 /// Why something on the chain side could not be done.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

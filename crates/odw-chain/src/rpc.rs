@@ -78,6 +78,7 @@ impl Rpc {
         // Providers put errors under any HTTP status, so the body decides.
         let mut body: Value = serde_json::from_slice(&answer.body).map_err(|_| strange())?;
         if let Some(message) = body.pointer("/error/message").and_then(Value::as_str) {
+            let message = &self.0.endpoint().redact(message);
             let data = ["/error/data", "/error/data/data"]
                 .iter()
                 .find_map(|path| body.pointer(path)?.as_str()?.parse::<Bytes>().ok());

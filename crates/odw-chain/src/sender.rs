@@ -23,6 +23,9 @@ const STUCK_AFTER_MS: (u64, u64) = (30_000, 2_000);
 /// Replacements stop rising at this many times the going fee.
 const FEE_MAX_MULTIPLE: u128 = 4;
 
+/// No call of ours comes near this, so a larger estimate is the provider's mistake.
+const GAS_MAX: u64 = 30_000_000;
+
 /// A call to send.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transaction {
@@ -73,6 +76,9 @@ impl Rpc {
     pub async fn estimate(&self, from: Address, call: &Transaction) -> Result<Estimate, ChainError> {
         let request = json!([{"from": from, "to": call.to, "data": call.data, "value": call.value}]);
         let gas: U64 = self.request("eth_estimateGas", request).await?;
+        if gas > U64::from(GAS_MAX) {
+            return Err(ChainError::Refused(format!("it puts this call at {gas} gas, which cannot be right")));
+        }
         Ok(Estimate { value: call.value, ..self.price(gas.to()).await? })
     }
 
@@ -118,14 +124,15 @@ pub struct Sender {
     rpc: Rpc,
     wallet: Wallet,
     chain_id: u64,
+    ceiling: U128,
     note: PathBuf,
 }
 
 impl Sender {
-    /// A sender that keeps its note in `folder`.
-    pub fn new(rpc: Rpc, wallet: Wallet, chain_id: u64, folder: &std::path::Path) -> Self {
+    /// A sender that keeps its note in `folder`, and never offers more than a price for gas.
+    pub fn new(rpc: Rpc, wallet: Wallet, chain_id: u64, max_gas_price_gwei: u64, folder: &std::path::Path) -> Self {
         let note = folder.join(format!("sending-{chain_id}-{}.json", wallet.address()));
-        Self { rpc, wallet, chain_id, note }
+        Self { rpc, wallet, chain_id, ceiling: U128::from(max_gas_price_gwei) * U128::from(1_000_000_000), note }
     }
 
     /// The wallet.
@@ -161,9 +168,12 @@ impl Sender {
             let raise = |old: U128, going: U128| old.saturating_add(old / U128::from(4) + U128::ONE).max(going);
             let tip = note.cost.tip.map(|tip| raise(tip, going.tip.unwrap_or_default()));
             let raised = Estimate { max_fee: raise(note.cost.max_fee, going.max_fee), tip, ..note.cost };
-            let is_sane = raised.max_fee <= going.max_fee.saturating_mul(U128::from(FEE_MAX_MULTIPLE));
+            let is_sane =
+                raised.max_fee <= going.max_fee.saturating_mul(U128::from(FEE_MAX_MULTIPLE)).min(self.ceiling);
             match self.broadcast(note.nonce, note.call, if is_sane { raised } else { note.cost }).await {
-                Ok(_) | Err(ChainError::Refused(_)) => {} // It is known already, or has just been mined.
+                Ok(_) => {}
+                Err(ChainError::Refused(why))
+                    if ["already", "known", "underpriced", "too low"].iter().any(|word| why.contains(word)) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -174,6 +184,12 @@ impl Sender {
     pub async fn send(&self, call: Transaction) -> Result<B256, ChainError> {
         self.rpc.check_chain(self.chain_id).await?;
         let cost = self.rpc.estimate(self.wallet.address(), &call).await?;
+        if cost.max_fee > self.ceiling {
+            let [asked, most] = [cost.max_fee, self.ceiling].map(|wei| amount_of(U256::from(wei), 9));
+            return Err(invalid(format!(
+                "gas may cost {asked} gwei, above your most of {most}; `odw chain set --max-gas-price` changes that"
+            )));
+        }
         self.rpc.check_gas(self.wallet.address(), &cost).await?;
         // Behind any transaction that the wallet's owner has waiting, which is not ours to replace.
         let sent = self.broadcast(self.nonce(At::Pending).await?, call, cost).await;

@@ -77,3 +77,9 @@ pub fn signed_by(digest: B256, signature: &[u8], signer: Address) -> bool {
         .filter(|parsed| parsed.normalize_s().is_none() && parsed.as_bytes() == signature);
     parsed.is_some_and(|parsed| parsed.recover_address_from_prehash(&digest).is_ok_and(|found| found == signer))
 }
+
+/// Some hardware wallets end a signature in 0 or 1, where the contracts want 27 or 28. Any other is left as it is.
+pub fn as_contracts_take_it(digest: B256, signature: &[u8], signer: Address) -> alloy_primitives::Bytes {
+    let rewritten = Signature::from_raw(signature).ok().map(|parsed| parsed.as_bytes());
+    rewritten.filter(|bytes| signed_by(digest, bytes, signer)).map_or_else(|| signature.to_vec().into(), Into::into)
+}

@@ -45,7 +45,7 @@ async fn chain() -> (Anvil, Rpc) {
     let (rpc, wallet, folder) =
         (Rpc::new(address.parse().unwrap()).unwrap(), Wallet::random(), tempfile::tempdir().unwrap());
     rpc.request::<()>("anvil_setBalance", json!([wallet.address(), "0xffffffffffffffff"])).await.unwrap();
-    let sender = Sender::new(rpc.clone(), wallet, 31337, folder.path());
+    let sender = Sender::new(rpc.clone(), wallet, 31337, 500, folder.path());
     for template in [Template::CollarDealV2, Template::SwapDeal] {
         sender.send(Artifact::of(template).deployment(&[])).await.unwrap();
         assert!(sender.mined(Duration::from_secs(60)).await.unwrap());

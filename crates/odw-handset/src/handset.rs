@@ -11,19 +11,19 @@ use std::{
 };
 
 use odw_disk::DiskError;
-use odw_protocol::{PublicKey, SecretKey, message::ToRelay};
+use odw_protocol::message::ToRelay;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot, watch},
 };
 
 use crate::{
-    Error, Keys, Ledger, Profile,
+    Error, Keys, Profile,
     api::{Order, Outcome, Reply},
+    chores::Errands,
     dealer::{ClientId, Dealer, Input, Output, Ticket},
     link::{Clock, Link},
-    relay_client::RelayClient,
-    settlement::{Errand, keeper::Keeper},
+    settlement::{ChainSettings, Errand, keeper::Keeper},
 };
 
 const MAILBOX_MAX_ITEMS: usize = 4096;
@@ -90,7 +90,7 @@ impl Handset {
     /// Starts the profile's handset, which connects in the background. Call it inside a Tokio runtime.
     pub fn start(profile: &Profile, keys: impl Into<Keys>) -> Result<Self, Error> {
         let (lock, settings) = (profile.lock()?, profile.settings.clone());
-        let ledger = Ledger::open(&profile.folder().join("ledger.db"))?;
+        let ledger = profile.ledger()?;
         let Keys { key, wallet } = keys.into();
         // A key in the keystore is of no use once another wallet is linked.
         let wallet = wallet.filter(|wallet| settings.wallet.is_some_and(|linked| linked.address == wallet.address()));
@@ -108,13 +108,9 @@ impl Handset {
         let keeper = keeper.transpose()?.map(|keeper| runtime.spawn(keeper.run(queue)));
         let driver = Driver {
             keeper: errands,
-            errands: Errands {
-                relay: RelayClient::new(settings.relay.clone())?,
-                relay_pk: settings.relay_pk,
-                key: key.clone(),
-                clock: Arc::clone(&clock),
-                mail: mail.clone(),
-            },
+            errands: Errands::new(&settings, key.clone(), Arc::clone(&clock))?,
+            hermes: settings.chain.as_ref().map(ChainSettings::price_service).transpose()?,
+            mail: mail.clone(),
             folder: profile.folder().into(),
             runtime: runtime.clone(),
             wire: None,
@@ -184,18 +180,10 @@ impl Reply {
     }
 }
 
-/// What the dealer's HTTP errands need.
-#[derive(Clone)]
-struct Errands {
-    relay: RelayClient,
-    relay_pk: PublicKey,
-    key: SecretKey,
-    clock: Arc<Clock>,
-    mail: mpsc::Sender<Mail>,
-}
-
 struct Driver {
     errands: Errands,
+    hermes: Option<odw_chain::Hermes>,
+    mail: mpsc::Sender<Mail>,
     keeper: mpsc::UnboundedSender<Errand>,
     folder: PathBuf,
     runtime: Handle,
@@ -210,7 +198,7 @@ impl Driver {
         mut mailbox: mpsc::Receiver<Mail>,
         busy: &watch::Sender<bool>,
     ) -> Result<(), DiskError> {
-        let (clock, mut batch, mut tickets) = (Arc::clone(&self.errands.clock), Vec::new(), 0);
+        let (clock, mut batch, mut tickets) = (Arc::clone(&self.errands.signer.clock), Vec::new(), 0);
         loop {
             self.flush(&mut dealer)?;
             busy.send_if_modified(|busy| std::mem::replace(busy, dealer.is_busy()) != *busy);
@@ -241,7 +229,7 @@ impl Driver {
     }
 
     fn flush(&mut self, dealer: &mut Dealer) -> Result<(), DiskError> {
-        for output in dealer.commit(self.errands.clock.local())? {
+        for output in dealer.commit(self.errands.signer.clock.local())? {
             match output {
                 Output::Send(message) => _ = self.wire.as_ref().map(|wire| wire.send(message).is_ok()),
                 Output::Reply(ticket, result) => {
@@ -251,22 +239,31 @@ impl Driver {
                     odw_disk::write_private(&self.folder.join(name), text.as_bytes(), true)?
                 }
                 Output::Keeper(errand) => drop(self.keeper.send(errand)),
+                Output::Chore(ticket, chore) => {
+                    let (errands, answer) =
+                        (self.errands.clone(), ticket.and_then(|ticket| self.answers.remove(&ticket)));
+                    self.runtime.spawn(async move {
+                        let result = errands.run(chore).await;
+                        answer.map(|answer| answer.send(result).is_ok())
+                    });
+                }
+                Output::FetchPrice(feed) => {
+                    let Some(hermes) = self.hermes.clone() else { continue };
+                    self.errand(|_| async move { Input::Price(feed, hermes.latest(feed).await.map_err(Error::from)) });
+                }
                 Output::Lookup(query) => self.errand(|errands| async move {
                     let found = errands.relay.look_up(&query).await;
                     Input::Listing(query, found.map(|listing| listing.map(Box::new)))
                 }),
-                Output::FetchInbox(after) => self.errand(|errands| async move {
-                    Input::Inbox(
-                        errands.relay.inbox(&errands.key, errands.relay_pk, after, || errands.clock.relay()).await,
-                    )
-                }),
+                Output::FetchInbox(after) => self
+                    .errand(|errands| async move { Input::Inbox(errands.relay.inbox(&errands.signer, after).await) }),
             }
         }
         Ok(())
     }
 
     fn errand<F: Future<Output = Input> + Send + 'static>(&self, run: impl FnOnce(Errands) -> F) {
-        let (mail, running) = (self.errands.mail.clone(), run(self.errands.clone()));
+        let (mail, running) = (self.mail.clone(), run(self.errands.clone()));
         self.runtime.spawn(async move { mail.send(running.await.into()).await.is_ok() });
     }
 }

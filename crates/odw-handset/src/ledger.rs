@@ -100,7 +100,10 @@ impl Ledger {
     pub(crate) fn save_deal(&self, deal: &Deal) -> Result<()> {
         let sql = "INSERT INTO deal VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT (deal_id) DO UPDATE SET tid = ?2, pending = ?4, settling = ?5, deal = ?6";
-        let (tid, pending) = (deal.tid.map(|tid| tid.to_string()), deal.status != DealStatus::Confirmed);
+        let (tid, pending) = (
+            deal.tid.map(|tid| tid.to_string()),
+            !matches!(deal.status, DealStatus::Confirmed | DealStatus::WrittenOff),
+        );
         self.db.write(sql, params![deal.deal_id, tid, deal.at, pending, deal.is_settling(), JsonColumn(deal)]).map(drop)
     }
 
@@ -123,6 +126,11 @@ impl Ledger {
 
     pub(crate) fn latest_deals(&self, limit: u32) -> Result<Vec<Deal>> {
         self.db.jsons("SELECT deal FROM deal ORDER BY at DESC, id DESC LIMIT ?1", [limit])
+    }
+
+    /// The deals within `span` of the latest one.
+    pub(crate) fn deals_in_last(&self, span: u64) -> Result<Vec<Deal>> {
+        self.db.jsons("SELECT deal FROM deal WHERE at > (SELECT max(at) FROM deal) - ?1 ORDER BY at", [span])
     }
 
     pub(crate) fn pending_deals(&self) -> Result<Vec<Deal>> {

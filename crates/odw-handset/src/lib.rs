@@ -20,18 +20,23 @@
 //! ```
 
 pub mod api;
+mod chores;
 pub mod dealer;
 mod error;
 mod handset;
 mod ledger;
 mod link;
 pub mod local;
+mod operator;
+pub mod policy;
 mod profile;
 mod relay_client;
 pub mod settlement;
 
+pub use chores::Chore;
 pub use error::Error;
 pub use handset::Handset;
 pub use ledger::Ledger;
-pub use profile::{Keys, Profile, Settings};
+pub use operator::{Grant, Operator};
+pub use profile::{AgentSettings, Keys, Profile, Settings};
 pub use relay_client::RelayUrl;

@@ -49,7 +49,7 @@ impl Clock {
     }
 
     /// The reading is old by the time that it took to get here, which can only shorten our quotes.
-    fn set(&self, relay_now: Millis) -> Input {
+    pub fn set(&self, relay_now: Millis) -> Input {
         let offset = relay_now.min(1 << 53).checked_signed_diff(self.local()).unwrap_or(0);
         self.offset.store(offset, Ordering::Relaxed);
         Input::Offset(offset)
@@ -135,7 +135,7 @@ impl Link {
                 let _ = wire.send(ToRelay::Hello(Hello {
                     pk,
                     sig,
-                    supervise: None,
+                    supervise: Some(true),
                     mandate: None,
                     drop_quotes: Some(true),
                 }));

@@ -40,12 +40,42 @@ pub struct Settings {
     pub wallet: Option<LinkedWallet>,
     /// The chain that deals settle on.
     pub chain: Option<ChainSettings>,
+    /// An agent's papers. A desk has none.
+    pub agent: Option<AgentSettings>,
+}
+
+/// What an operator signed for an agent when it made its profile. Later papers arrive in its ledger.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentSettings {
+    /// Its mandate and policy.
+    pub papers: crate::policy::Papers,
+    /// The desk's signed disconnect posture.
+    pub posture: String,
 }
 
 impl Settings {
     /// The defaults for a dealer on a relay.
     pub fn new(code: &str, relay: RelayUrl, relay_pk: PublicKey) -> Self {
-        Self { version: VERSION, code: code.into(), relay, relay_pk, manual_confirm: false, wallet: None, chain: None }
+        Self {
+            version: VERSION,
+            code: code.into(),
+            relay,
+            relay_pk,
+            manual_confirm: false,
+            wallet: None,
+            chain: None,
+            agent: None,
+        }
+    }
+
+    /// Refuses an agent.
+    pub fn check_is_desk(&self) -> Result<(), Error> {
+        if self.agent.is_some() {
+            Err(Error::new("not_supervisor", "only the operator can do that, from the desk's own profile"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -99,6 +129,9 @@ impl Profile {
             .splitn(2, '/')
             .try_for_each(|part| check_code("dealing code", part))
             .map_err(|error| DiskError::at(path, error))?;
+        if settings.code.contains('/') != settings.agent.is_some() {
+            return Err(DiskError::at(folder, "an agent's profile must hold its policy").into());
+        }
         Ok(Self { folder: folder.into(), settings })
     }
 
@@ -132,13 +165,21 @@ impl Profile {
             Err(error) if error.code == "no_profile" => Settings::new(code, relay, status.relay_pk),
             Err(error) => return Err(error),
         };
-        odw_disk::create_private_dir(folder)?;
-        let key = KeyFile::open_or_create(&folder.join(KEY_FILE), passphrase)?;
+        let key = Self::make_key(folder, passphrase)?;
         let desk = Desk { operator_pk: key.public(), code: code.into(), name, recovery_pk: None, ts: status.now };
         client.register("desk", &desk.sign(&key)).await?;
+        Ok((Self::create(folder, settings)?, key))
+    }
+
+    /// The key in `folder`, which a try that failed may have left there, or a new one.
+    pub(crate) fn make_key(folder: &Path, passphrase: Option<&str>) -> Result<SecretKey, Error> {
+        odw_disk::create_private_dir(folder)?;
+        Ok(KeyFile::open_or_create(&folder.join(KEY_FILE), passphrase)?)
+    }
+
+    pub(crate) fn create(folder: &Path, settings: Settings) -> Result<Self, Error> {
         let profile = Self { folder: folder.into(), settings };
-        profile.save()?;
-        Ok((profile, key))
+        profile.save().map(|()| profile)
     }
 
     /// Writes the settings. A running handset reads them when it next starts.
@@ -167,8 +208,12 @@ impl Profile {
         })
     }
 
+    pub(crate) fn ledger(&self) -> Result<crate::Ledger, Error> {
+        Ok(crate::Ledger::open(&self.folder.join("ledger.db"))?)
+    }
+
     /// Claims the profile, since two handsets on one key would each count only their own deals.
-    pub fn lock(&self) -> Result<File, Error> {
+    pub(crate) fn lock(&self) -> Result<File, Error> {
         Ok(odw_disk::lock(&self.folder)?)
     }
 }

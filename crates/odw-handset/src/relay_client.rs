@@ -4,13 +4,13 @@ use std::{fmt, str::FromStr};
 
 use odw_http::{Client, Endpoint, RequestBuilder};
 use odw_protocol::{
-    Json, Millis, PublicKey, SecretKey,
+    Frame, Json, Millis, PublicKey, SecretKey,
     message::{Listing, Page, Reject, Sync, http_text},
     text::inert,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Error, dealer::Query};
+use crate::{Error, dealer::Query, link::Clock};
 
 /// A relay's base URL: `https://`, or `http://` on this machine. Its socket's `wss://` URL is read too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,31 +86,70 @@ impl RelayClient {
         Ok(self.answer::<Page<Listing, String>>(self.0.get(&target)).await?.rows.pop())
     }
 
-    /// Every conversation of `key` after the cursor. `now` gives relay time.
-    pub async fn inbox(
+    /// Every row of a list, from the cursor on. `ask` makes the request for a cursor.
+    async fn all_pages<Row: DeserializeOwned, Cursor: DeserializeOwned + Ord>(
         &self,
-        key: &SecretKey,
-        relay: PublicKey,
-        mut after: u64,
-        now: impl Fn() -> Millis,
-    ) -> Result<Vec<(u64, Sync)>, Error> {
+        mut after: Cursor,
+        ask: impl Fn(&Cursor) -> RequestBuilder,
+    ) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        loop {
+            let page: Page<Row, Cursor> = self.answer(ask(&after)).await?;
+            rows.extend(page.rows);
+            match page.next.filter(|next| *next > after) {
+                Some(next) => after = next,
+                None => return Ok(rows),
+            }
+        }
+    }
+
+    /// The keys of a desk's agents.
+    pub async fn agents_of(&self, operator: PublicKey) -> Result<Vec<PublicKey>, Error> {
+        let Some(desk) = self.look_up(&Query::Key(operator)).await? else { return Ok(Vec::new()) };
+        let ask = |after: &String| {
+            self.0.get("/pub/directory").query(&[("prefix", &format!("{}/", desk.code)), ("after", after)])
+        };
+        Ok(self.all_pages(String::new(), ask).await?.into_iter().map(|listing: Listing| listing.pk).collect())
+    }
+
+    /// Every conversation of ours after the cursor.
+    pub async fn inbox(&self, signer: &Signer, after: u64) -> Result<Vec<(u64, Sync)>, Error> {
         #[derive(Deserialize)]
         struct Row {
             cursor: u64,
             #[serde(flatten)]
             sync: Sync,
         }
-        let mut rows = Vec::new();
-        loop {
-            let (target, ts) = (format!("/pub/inbox?after={after}"), now());
-            let token = format!("ODW {}:{ts}:{}", key.public(), key.sign(&http_text(relay, "GET", &target, ts)));
-            let page: Page<Row> = self.answer(self.0.get(&target).header("authorization", token)).await?;
-            rows.extend(page.rows.into_iter().map(|row| (row.cursor, row.sync)));
-            match page.next.filter(|next| *next > after) {
-                Some(next) => after = next,
-                None => return Ok(rows),
-            }
-        }
+        let rows = self.all_pages(after, |after| self.signed_get(signer, &format!("/pub/inbox?after={after}"))).await?;
+        Ok(rows.into_iter().map(|row: Row| (row.cursor, row.sync)).collect())
+    }
+
+    fn signed_get(&self, signer: &Signer, target: &str) -> RequestBuilder {
+        signer.authorise(self.0.get(target), "GET", target)
+    }
+
+    pub async fn send(&self, signer: &Signer, frame: &Frame) -> Result<(), Error> {
+        self.answer::<serde::de::IgnoredAny>(signer.authorise(self.0.post(Some("/send"), frame), "POST", "/send"))
+            .await
+            .map(drop)
+    }
+}
+
+/// What it takes to sign a private request.
+#[derive(Clone)]
+pub struct Signer {
+    pub key: SecretKey,
+    pub relay_pk: PublicKey,
+    pub clock: std::sync::Arc<Clock>,
+}
+
+impl Signer {
+    fn authorise(&self, request: RequestBuilder, method: &str, target: &str) -> RequestBuilder {
+        let (pk, ts) = (self.key.public(), self.clock.relay());
+        request.header(
+            "authorization",
+            format!("ODW {pk}:{ts}:{}", self.key.sign(&http_text(self.relay_pk, method, target, ts))),
+        )
     }
 }
 

@@ -45,6 +45,17 @@ impl Endpoint {
         self.0.origin().ascii_serialization()
     }
 
+    /// `text` without any part of this URL that could be a key, since services echo what they were sent.
+    pub fn redact(&self, text: &str) -> String {
+        let parts = self
+            .0
+            .path()
+            .split('/')
+            .chain(self.0.query().unwrap_or_default().split(['&', '=']))
+            .chain(self.0.password());
+        parts.filter(|part| part.len() >= 8).fold(text.into(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+
     /// The platform's trust store, which is slow to load, or an empty one for a plain URL.
     pub fn tls(&self) -> Result<Arc<ClientConfig>, HttpError> {
         static PLATFORM: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();

@@ -9,7 +9,7 @@ mod tour;
 use std::path::{Path, PathBuf};
 
 use odw_chain::Wallet;
-use odw_handset::{Error, Handset, Profile};
+use odw_handset::{Error, Grant, Handset, Operator, Profile, policy::Limits};
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -43,6 +43,7 @@ impl Network {
         let relay = Relay::start(config).await.map_err(failed)?;
         let robot = join(&folder.path().join("robot"), ROBOT, &relay, &chain).await?;
         let you = join(&folder.path().join("home/default"), "YOU", &relay, &chain).await?;
+        hire_agent(&you, &folder.path().join("agent/default"), &chain).await?;
         let desk = Handset::start(&robot, robot.unlock(None)?)?;
         Ok(Self { folder, chain, relay, robot: (desk.clone(), tokio::spawn(robot::run(desk))), you })
     }
@@ -55,6 +56,11 @@ impl Network {
     /// An `ODW_HOME` whose default profile is registered on this network.
     pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
+    }
+
+    /// An `ODW_HOME` whose default profile is an agent of that desk.
+    pub fn agent_home(&self) -> PathBuf {
+        self.folder.path().join("agent")
     }
 
     /// Stops everything, and deletes the folder.
@@ -74,4 +80,19 @@ async fn join(folder: &Path, code: &str, relay: &Relay, chain: &Chain) -> Result
     profile.store_wallet(&wallet, None)?;
     profile.link_own(&key, &wallet).await?;
     Ok(profile)
+}
+
+/// Makes an agent that needs no heartbeat, since the visitor's handset may never be started.
+async fn hire_agent(desk: &Profile, folder: &Path, chain: &Chain) -> Result<(), Error> {
+    let limits = Limits {
+        per_day_usd: 500_000.into(),
+        bands: [(INSTRUMENT.into(), "3300..3400".parse()?)].into(),
+        escrow: [("USDC".into(), 50_000.into())].into(),
+        ..Limits::default()
+    };
+    let grant = Grant { instruments: vec![INSTRUMENT.into()], per_deal_usd: 100_000.into(), lasts: 86_400_000, limits };
+    let (agent, _) = Operator::new(desk.clone(), desk.unlock(None)?.key)?
+        .new_agent("agent", folder, grant, Some(Vec::new()))
+        .await?;
+    agent.settings.wallet.map_or(Ok(()), |wallet| chain.endow(wallet.address))
 }

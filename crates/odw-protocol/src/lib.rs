@@ -18,6 +18,7 @@ mod keys;
 pub mod limits;
 pub mod message;
 mod refusal;
+mod seal;
 pub mod terms;
 pub mod text;
 mod transcript;
@@ -31,6 +32,7 @@ pub use ids::{ChainHash, ConvId, HexError, Nonce, PublicKey, Signature, Tid};
 pub use json::{Fields, Json, JsonError, Number};
 pub use keys::{SecretKey, Verifier};
 pub use refusal::Refusal;
+pub use seal::{Ciphertext, SealKey};
 pub use transcript::{Fault, Step, Transcript};
 
 /// A time in milliseconds since the Unix epoch, or a span in milliseconds.

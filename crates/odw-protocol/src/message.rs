@@ -176,6 +176,9 @@ pub struct Presence {
     /// Whether the dealer is away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub away: Option<bool>,
+    /// A sealed note between an agent and its supervisor. Its sender names the recipient in `pk`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<crate::Ciphertext>,
 }
 
 /// A client's answer to the challenge.
@@ -281,4 +284,10 @@ pub struct Listing {
     pub evm_link: Option<Json>,
     /// The operator's signed disconnect posture, which is self-declared.
     pub posture: Option<Json>,
+    /// Whether an agent is halted on all its conversations.
+    #[serde(default)]
+    pub halted: bool,
+    /// Whether an agent's mandate is revoked.
+    #[serde(default)]
+    pub revoked: bool,
 }

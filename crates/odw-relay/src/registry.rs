@@ -119,10 +119,6 @@ impl Registry {
         Ok(Some(Standing { suspended, ..standing }))
     }
 
-    pub fn agents_of(&self, journal: &Journal, operator: PublicKey) -> Result<Vec<PublicKey>, DiskError> {
-        journal.db.jsons("SELECT json_quote(pk) FROM subscriber WHERE operator = ?1", [operator.to_string()])
-    }
-
     pub fn take_code(&mut self, journal: &Journal, desk: Desk, signed: &Json) -> Result<(), Failure> {
         let (key, document) = (desk.operator_pk, signed.to_string());
         let refuse = |refusal: Refusal| Err(refusal.into());
@@ -239,7 +235,7 @@ impl Registry {
     pub fn revoke(&mut self, journal: &Journal, revoke: &Revoke) -> Result<Vec<PublicKey>, Failure> {
         self.desk(journal, revoke.operator_pk)?;
         let mut ended = Vec::new();
-        for key in self.agents_of(journal, revoke.operator_pk)? {
+        for key in journal.agents_of(revoke.operator_pk)? {
             if let Some(agent) = self.agent(journal, key)?.filter(|agent| agent.nonce == revoke.mandate_nonce) {
                 self.put(journal, key, Subscriber::Agent(AgentEntry { revoked: true, ..agent }))?;
                 ended.push(key);
@@ -287,6 +283,10 @@ impl Journal {
         self.db.json("SELECT entry FROM subscriber WHERE pk = ?1", [key.to_string()])
     }
 
+    pub fn agents_of(&self, operator: PublicKey) -> Result<Vec<PublicKey>, DiskError> {
+        self.db.jsons("SELECT json_quote(pk) FROM subscriber WHERE operator = ?1", [operator.to_string()])
+    }
+
     /// The key that holds a code, or a `code/handle`, in any letter case.
     pub fn holder(&self, name: &str) -> Result<Option<PublicKey>, DiskError> {
         self.db.json("SELECT json_quote(pk) FROM subscriber WHERE name = ?1", [name.to_ascii_lowercase()])
@@ -319,10 +319,12 @@ impl Journal {
         self.db.rows(sql, params![kind, after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, Json::Verbatim(row.get(1)?))))
     }
 
-    /// One page, and one row more, of the directory's names and keys, in code order.
-    pub fn names(&self, after: &str) -> Result<Vec<(String, PublicKey)>, DiskError> {
-        let sql = "SELECT name, json_quote(pk) FROM subscriber WHERE name > ?1 ORDER BY name LIMIT ?2";
-        self.db.rows(sql, params![after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))
+    /// One page, and one row more, of the directory's names that start with `prefix`, with their keys, in code order.
+    pub fn names(&self, prefix: &str, after: &str) -> Result<Vec<(String, PublicKey)>, DiskError> {
+        let sql = "SELECT name, json_quote(pk) FROM subscriber WHERE name >= max(?1, ?2 || ' ') AND name < ?1 || '~' ORDER BY name LIMIT ?3";
+        self.db.rows(sql, params![prefix.to_ascii_lowercase(), after, PAGE_MAX_ROWS + 1], |row| {
+            Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0))
+        })
     }
 
     pub fn listing(&self, pk: PublicKey) -> Result<Option<Listing>, DiskError> {
@@ -337,6 +339,8 @@ impl Journal {
                 mandate: None,
                 evm_link: desk.link.map(Json::Verbatim),
                 posture: desk.posture.map(Json::Verbatim),
+                halted: false,
+                revoked: false,
             }),
             Some(Subscriber::Agent(agent)) => self.listing(agent.operator)?.map(|desk| Listing {
                 pk,
@@ -344,6 +348,8 @@ impl Journal {
                 operator: Some(agent.operator),
                 mandate: Some(Json::Verbatim(agent.mandate)),
                 evm_link: agent.link.map(Json::Verbatim),
+                halted: agent.halted,
+                revoked: agent.revoked,
                 ..desk
             }),
         })

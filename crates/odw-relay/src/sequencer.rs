@@ -95,6 +95,9 @@ fn run(mut exchange: Exchange, mut commands: mpsc::Receiver<Command>, clock: &Cl
                     senders.push((Arc::clone(&socket), reject.conv, reject.n));
                     exchange.tell(&socket, &FromRelay::Reject(reject));
                 }
+                Command::Presence(from, Presence { pk: Some(to), note: Some(note), .. }) => {
+                    let _ = exchange.attempt(|exchange| Ok(exchange.pass_note(from, to, note)?));
+                }
                 Command::Presence(key, presence) => exchange.present(key, &presence),
                 Command::Disconnect(socket) => exchange.disconnect(&socket),
                 Command::Task(task) => answers.push(task(&mut exchange)),

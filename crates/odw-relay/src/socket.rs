@@ -142,11 +142,16 @@ async fn read(
                     Err(refusal) => refuse(refusal, Some(conv)),
                 }
             }
+            Ok(ToRelay::Presence(presence @ Presence { pk: Some(_), note: Some(_), .. })) => {
+                Command::Presence(socket.pk, presence)
+            }
             // Presence is a courtesy, so a flood of it is dropped without a word.
             Ok(ToRelay::Presence(_)) if presences.admit(RATE_DEFAULT_FRAMES, (shared.config.clock)()).is_err() => {
                 continue;
             }
-            Ok(ToRelay::Presence(presence)) => Command::Presence(socket.pk, Presence { connected: None, ..presence }),
+            Ok(ToRelay::Presence(presence)) => {
+                Command::Presence(socket.pk, Presence { connected: None, note: None, ..presence })
+            }
             Ok(ToRelay::Hello(_)) => refuse(Refusal::WrongState("this socket has already said hello"), None),
             Err(refusal) => refuse(refusal, None),
         };

@@ -95,21 +95,9 @@ impl Watcher {
             while !batch.sightings.is_empty() && self.progress.shipped() < confirmed {
                 tokio::time::sleep(PAUSES.0 / 4).await;
             }
-            let mut genuine = Vec::new();
-            for sighting in batch.sightings.iter().filter(|sighting| sighting.wallets.is_some()) {
-                if self.is_template(sighting.contract).await? {
-                    genuine.push(sighting.contract);
-                }
-            }
             (cursor, followed) = (batch.cursor, batch.is_caught_up.then_some(head.hash));
-            self.with_storage(move |journal, record| record.store(journal, chain_id, &batch, &genuine)).await?;
+            self.with_storage(move |journal, record| record.store(journal, chain_id, &batch)).await?;
         }
-    }
-
-    async fn is_template(&self, contract: Address) -> Result<bool, ChainError> {
-        let is_shared =
-            contracts::TEMPLATES.into_iter().any(|template| contracts::shared_address(template) == Some(contract));
-        Ok(is_shared || self.rpc.holds(contract, odw_protocol::terms::Template::CollarDeal, At::Latest).await?)
     }
 }
 
@@ -128,13 +116,7 @@ impl Record {
 
     /// Where a sighting's deal lives on this chain. A clear deal's terms say. For a sealed one, it is the template that
     /// opened that `tid` between the two parties' linked wallets.
-    fn source(
-        &self,
-        journal: &Journal,
-        chain_id: u64,
-        seen: &Sighting,
-        genuine: &[Address],
-    ) -> Result<Option<Source>, DiskError> {
+    fn source(&self, journal: &Journal, chain_id: u64, seen: &Sighting) -> Result<Option<Source>, DiskError> {
         let tid = seen.tid().to_string();
         let Some(deal) = self.db.json::<DealRow>("SELECT deal FROM confirm_record WHERE tid = ?1", [&tid])? else {
             return Ok(None);
@@ -150,7 +132,10 @@ impl Record {
                 wallets: ticket.wallets,
             }));
         }
-        let Some(wallets) = seen.wallets.filter(|_| genuine.contains(&seen.contract)) else {
+        // Only a shared template checks both wallets' signatures. Anyone can deploy a CollarDeal that names them.
+        let is_shared =
+            contracts::TEMPLATES.into_iter().any(|template| contracts::shared_address(template) == Some(seen.contract));
+        let Some(wallets) = seen.wallets.filter(|_| is_shared) else {
             let sql =
                 "SELECT source FROM chain_event WHERE tid = ?1 AND chain_id = ?2 AND source ->> 'ticket_hash' = ?3";
             return self.db.json(sql, params![tid, chain_id, seen.ticket_hash.to_string()]);
@@ -165,13 +150,13 @@ impl Record {
     }
 
     /// Replaces what is known of the batch's blocks. A fact that still stands keeps its place in the feed.
-    fn store(&self, journal: &Journal, chain_id: u64, batch: &Batch, genuine: &[Address]) -> Result<(), DiskError> {
+    fn store(&self, journal: &Journal, chain_id: u64, batch: &Batch) -> Result<(), DiskError> {
         let sql = "SELECT id, event FROM chain_event WHERE chain_id = ?1 AND block > ?2";
         let mut gone: Vec<(u64, ChainEvent)> =
             self.db.rows(sql, [chain_id, batch.above], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))?;
         let mut changed = std::collections::BTreeSet::new();
         for seen in &batch.sightings {
-            let source = self.source(journal, chain_id, seen, genuine)?;
+            let source = self.source(journal, chain_id, seen)?;
             let Some(source) =
                 source.filter(|source| (source.contract, source.ticket_hash) == (seen.contract, seen.ticket_hash))
             else {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use odw_chain::{
-    Address, At, Sender,
+    Address, At,
     contracts::{self, Artifact},
     parse_address,
 };
@@ -33,7 +33,7 @@ pub enum ChainCommand {
 pub struct Set {
     /// A JSON-RPC provider's URL
     #[arg(long, value_name = "URL")]
-    rpc: Option<Endpoint>,
+    rpc: Option<String>,
     /// Refuse a provider of any other chain; it is also how you move to another
     #[arg(long, value_name = "ID")]
     chain_id: Option<u64>,
@@ -51,7 +51,7 @@ pub struct Set {
     oracle: Option<Address>,
     /// Pyth's price service
     #[arg(long, value_name = "URL")]
-    hermes: Option<Endpoint>,
+    hermes: Option<String>,
     /// Its API key
     #[arg(long, value_name = "KEY", env = "ODW_HERMES_KEY", hide_env_values = true)]
     hermes_key: Option<String>,
@@ -61,6 +61,9 @@ pub struct Set {
     /// Count a block as final once this many stand above it [default: ask the chain]
     #[arg(long, value_name = "N")]
     confirmations: Option<u64>,
+    /// The most to pay for a unit of gas [default: 500, and 5000 on Polygon]
+    #[arg(long, value_name = "GWEI")]
+    max_gas_price: Option<u64>,
 }
 
 pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
@@ -69,15 +72,29 @@ pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
         // It can raise the escrow limit, so it asks for the passphrase even if the handset is running.
         let passphrase = passphrase::to_unlock(profile.folder())?;
         profile.unlock(passphrase.as_deref())?;
-        profile.settings.chain = Some(block_on(apply(*set, profile.settings.chain.take()))?);
+        let new = block_on(apply(*set, profile.settings.chain.clone()))?;
+        if profile.settings.chain.as_ref().is_some_and(|old| old.chain_id != new.chain_id) {
+            profile.check_nothing_is_settling()?;
+        }
+        profile.settings.chain = Some(new);
         profile.save()?;
         line::reload(profile.folder(), passphrase.as_deref())?;
     }
     show(&profile, context.out)
 }
 
+/// A URL that may hold a key. The argument parser would repeat a mistyped one, so it is read here.
+pub fn secret_url(typed: &str) -> Result<Endpoint, Error> {
+    typed.parse().map_err(Error::usage)
+}
+
 async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Error> {
-    let rpc = set.rpc.map_or_else(|| required(old.as_ref()).map(|old| old.rpc.clone()), Ok)?;
+    let rpc = set
+        .rpc
+        .as_deref()
+        .map(secret_url)
+        .transpose()?
+        .map_or_else(|| required(old.as_ref()).map(|old| old.rpc.clone()), Ok)?;
     let found = ChainSettings::discover(rpc).await?;
     if let Some(expected) = set.chain_id.or(old.as_ref().map(|old| old.chain_id)) {
         found.provider()?.check_chain(expected).await?;
@@ -103,9 +120,10 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
     Ok(ChainSettings {
         collateral: set.collateral.map_or(chain.collateral, |symbol| symbol.trim().to_ascii_uppercase()),
         oracle: set.oracle.or(chain.oracle),
-        hermes: set.hermes.unwrap_or(chain.hermes),
+        hermes: set.hermes.as_deref().map(secret_url).transpose()?.unwrap_or(chain.hermes),
         hermes_key: set.hermes_key.map(|key| key.trim().into()).or(chain.hermes_key),
         confirmations: set.confirmations.or(chain.confirmations),
+        max_gas_price_gwei: set.max_gas_price.unwrap_or(chain.max_gas_price_gwei),
         ..chain
     })
 }
@@ -118,6 +136,7 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
         "outcome": "ok", "chain_id": chain.chain_id, "rpc": chain.rpc.origin(), "wallet": wallet, "tokens": chain.tokens,
         "collateral": chain.collateral, "oracle": chain.oracle, "hermes": chain.hermes.origin(),
         "has_hermes_key": chain.hermes_key.is_some(), "feeds": chain.feeds, "confirmations": chain.confirmations,
+        "max_gas_price_gwei": chain.max_gas_price_gwei,
     });
     out.show(&facts, || {
         let oracle = chain.oracle.map_or("none, so no collars".into(), |oracle| oracle.to_string());
@@ -186,7 +205,7 @@ pub async fn deploy(Deploy { template, dry_run }: Deploy, context: &Context) -> 
             "no wallet is stored; `odw wallet new` makes one, and --dry-run gives the transaction for another",
         )
     })?;
-    let sender = Sender::new(rpc.clone(), wallet, chain.chain_id, profile.folder());
+    let sender = chain.sender(rpc.clone(), wallet, profile.folder());
     let stuck = || Error::new("chain", "a transaction of this wallet is not mined yet; run this again later");
     sender.mined(DEPLOY_PATIENCE).await?.then_some(()).ok_or_else(stuck)?;
     let hash = sender.send(call).await?;

@@ -46,19 +46,26 @@ pub async fn run(demo: Demo, out: Printer) -> Result<(), Error> {
 }
 
 fn invite(network: &Network, out: Printer) {
-    let (relay, home) = (network.relay_url(), network.home());
-    out.show(&json!({"outcome": "ok", "relay": relay, "home": home}), || {
-        let text = format!(
-            "The practice relay is at {relay}, and the robot desk GOLD quotes XAU-USD. In another terminal:
+    let (relay, home, mcp) = (network.relay_url(), network.home(), crate::agent::mcp_config(&network.agent_home()));
+    out.show(
+        &json!({"outcome": "ok", "relay": relay, "home": home, "agent_home": network.agent_home(), "mcp": mcp}),
+        || {
+            let text = format!(
+                "The practice relay is at {relay}, and the robot desk GOLD quotes XAU-USD. In another terminal:
 
   export ODW_HOME='{}'
   odw call GOLD XAU-USD --qty 5
   odw mine GOLD --qty 5 --max 3400
   odw deals
 
+An agent with a practice mandate is ready too. Give an MCP client this configuration:
+
+  {mcp}
+
 Ctrl-C ends the network and deletes all of it.",
-            home.display()
-        );
-        text.lines().map(Into::into).collect()
-    });
+                home.display()
+            );
+            text.lines().map(Into::into).collect()
+        },
+    );
 }

@@ -113,12 +113,19 @@ fn stop(folder: &Path) -> Result<bool, Error> {
 
 /// Connects to the profile's handset, starting it if need be.
 pub fn connect(context: &Context) -> Result<Connection, Error> {
-    let folder = &context.folder()?;
+    reach(&context.folder()?, passphrase::to_unlock)
+}
+
+/// Connects to the handset in `folder`. `passphrase` is asked only if it must be started.
+pub fn reach(
+    folder: &Path,
+    passphrase: impl FnOnce(&Path) -> Result<Option<String>, Error>,
+) -> Result<Connection, Error> {
     if let Ok(Some(connection)) = Connection::open(folder) {
         return Ok(connection);
     }
     Profile::open(folder)?;
-    launch(folder, passphrase::to_unlock(folder)?.as_deref())
+    launch(folder, passphrase(folder)?.as_deref())
 }
 
 fn launch(folder: &Path, passphrase: Option<&str>) -> Result<Connection, Error> {

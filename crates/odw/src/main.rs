@@ -1,5 +1,6 @@
 //! The `odw` command: argument parsing, printing and wiring. It holds no rule of its own.
 
+mod agent;
 mod chain;
 mod demo;
 mod evidence;
@@ -9,6 +10,7 @@ mod output;
 mod passphrase;
 mod relay;
 mod render;
+mod supervision;
 mod tail;
 mod wallet;
 
@@ -59,6 +61,19 @@ enum Command {
     Export(evidence::Export),
     /// Check an exported deal, with no network and no profile
     Verify(evidence::Verify),
+    /// Make and manage agents that deal for you under a mandate
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
+    /// Stop every agent at once, or one; --lift frees them
+    Halt(supervision::Halt),
+    /// List what your agents wait for, or answer one
+    Approve(supervision::Approve),
+    /// Serve an agent's tools to an MCP client, on standard input and output
+    Mcp {
+        /// Let a model deal on a desk's own profile, where no mandate bounds it
+        #[arg(long)]
+        no_limits: bool,
+    },
     /// List the layouts of terms, or show one in full
     Schemas {
         /// Such as collar1
@@ -105,7 +120,7 @@ fn main() -> ExitCode {
     let context = Context { profile: cli.profile, out: Printer { json: cli.json } };
     match run(cli.command, cli.id, &context) {
         Ok(Outcome::Ok | Outcome::Dealt) => ExitCode::SUCCESS,
-        Ok(Outcome::Refused) => ExitCode::from(3),
+        Ok(Outcome::Refused | Outcome::NeedsApproval) => ExitCode::from(3),
         Ok(Outcome::NoDeal) => ExitCode::from(4),
         Ok(Outcome::Unknown) => ExitCode::from(5),
         Err(error) => fail(context.out, &error),
@@ -121,7 +136,7 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
     match command {
         Command::Handset(request) => {
             // This process ends at once, and its quote must not end with it.
-            let reply = line::connect(context)?.request(Order { request, id, detach: true })?;
+            let reply = line::connect(context)?.request(Order { id, detach: true, ..request.into() })?;
             context.out.show(&reply, || render::reply(&reply));
             return Ok(reply.outcome);
         }
@@ -130,6 +145,10 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Tail(follow) => tail::run(follow, context),
         Command::Export(export) => evidence::export(export, context),
         Command::Verify(verify) => evidence::verify(&verify, context.out),
+        Command::Agent(command) => agent::run(command, context),
+        Command::Halt(halt) => supervision::halt(halt, context),
+        Command::Approve(approve) => supervision::approve(approve, context),
+        Command::Mcp { no_limits } => agent::serve_mcp(no_limits, context),
         Command::Schemas { name } => chain::schemas(name.as_deref(), context.out),
         Command::Wallet(command) => wallet::run(command, context),
         Command::Chain(command) => chain::run(command, context),

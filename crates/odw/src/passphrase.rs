@@ -8,7 +8,7 @@ use crate::system;
 
 pub const VARIABLE: &str = "ODW_PASSPHRASE";
 
-fn given() -> Option<String> {
+pub fn given() -> Option<String> {
     std::env::var(VARIABLE).ok().filter(|passphrase| !passphrase.is_empty())
 }
 

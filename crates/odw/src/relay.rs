@@ -35,7 +35,7 @@ pub struct Serve {
     key: Option<PathBuf>,
     /// Watch the chain that this JSON-RPC provider serves, and report each deal's life on it; repeat it for more chains
     #[arg(long = "chain", value_name = "URL")]
-    chains: Vec<odw_http::Endpoint>,
+    chains: Vec<String>,
     /// Count a block as final once this many stand above it [default: ask the chain]
     #[arg(long, value_name = "N")]
     confirmations: Option<u64>,
@@ -47,6 +47,7 @@ pub async fn run(RelayCommand::Serve(serve): RelayCommand, out: Printer) -> Resu
     // Many systems start a process with room for a thousand sockets and allow far more.
     rlimit::increase_nofile_limit(u64::MAX).map_err(system)?;
     let Serve { data, listen, rate_limit, edge_limit, key, chains, confirmations } = serve;
+    let chains = chains.iter().map(|url| crate::chain::secret_url(url)).collect::<Result<_, _>>()?;
     let relay =
         Relay::start(Config { listen, rate_limit, edge_limit, key, chains, confirmations, ..Config::new(data) })
             .await

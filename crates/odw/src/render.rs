@@ -1,7 +1,9 @@
 //! The handset's answers as lines for a person.
 
-use odw_handset::api::{Deal, DealStatus, Event, LineView, Reply, Side, Status, Untrusted};
-use odw_protocol::{State, text::utc};
+use std::collections::BTreeMap;
+
+use odw_handset::api::{Deal, DealStatus, Event, LimitsLeft, LineView, Reply, Side, Status, Untrusted};
+use odw_protocol::{Amount, State, text::utc};
 
 pub fn reply(reply: &Reply) -> Vec<String> {
     let mut lines = vec![reply.message.clone()];
@@ -18,6 +20,7 @@ pub fn reply(reply: &Reply) -> Vec<String> {
     lines.extend(trail.map(|fact| format!("  {fact}")));
     lines.extend(reply.step.iter().map(|step| format!("  to {}, value {}, data {}", step.to, step.value, step.data)));
     lines.extend(reply.typed_data.iter().map(ToString::to_string));
+    lines.extend(reply.limits.iter().flat_map(limits));
     lines.extend(reply.status.iter().flat_map(status));
     match reply.deals.as_deref() {
         None | Some([]) => lines,
@@ -40,10 +43,39 @@ fn status(status: &Status) -> Vec<String> {
         ));
     }
     lines.extend(status.fault.clone());
+    lines.extend(positions(&status.positions));
     lines.extend(status.lines.iter().flat_map(line));
     lines
         .extend(status.missed.iter().map(|call| format!("Missed call from {} about {}.", call.with, instrument(call))));
     lines.extend(status.unconfirmed.iter().chain(&status.settling).map(Deal::to_string));
+    lines
+}
+
+pub fn positions(positions: &BTreeMap<String, Amount>) -> Option<String> {
+    let each: Vec<_> = positions
+        .iter()
+        .map(|(market, qty)| format!("{}{qty} {market}", if *qty > Amount::ZERO { "+" } else { "" }))
+        .collect();
+    (!each.is_empty()).then(|| format!("Position: {}.", each.join(", ")))
+}
+
+pub fn limits(left: &LimitsLeft) -> Vec<String> {
+    let (deal, day, until) = (left.per_deal_usd.as_money(), left.day_left_usd.as_money(), utc(left.valid_until));
+    let mut lines = vec![format!(
+        "Limits: {} until {until}; {deal} USD a deal, {day} left of the day.",
+        left.instruments.join(", ")
+    )];
+    lines.extend(left.bands.iter().map(|(market, band)| format!("  {market} band: {band}")));
+    lines.extend(
+        left.may_buy_and_sell
+            .iter()
+            .map(|(market, [buy, sell])| format!("  {market} position: may buy {buy}, may sell {sell}")),
+    );
+    lines.extend(left.escrow_left.iter().map(|(symbol, left)| format!("  {symbol} escrow: {} left", left.as_money())));
+    lines.extend(
+        left.approve_above_usd.map(|above| format!("  a person approves any deal above {} USD", above.as_money())),
+    );
+    lines.extend((!left.supervised).then(|| "  the operator's heartbeat is NOT arriving".into()));
     lines
 }
 
@@ -53,12 +85,14 @@ fn instrument(line: &LineView) -> &str {
 
 fn line(line: &LineView) -> Vec<String> {
     let state = match line.state {
-        State::Ringing if line.incoming => format!("RINGING: `odw pickup {}`", line.with),
+        State::Ringing if line.incoming && line.agent.is_none() => format!("RINGING: `odw pickup {}`", line.with),
         state => format!("{state:?}").to_uppercase(),
     };
     let qty = line.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
+    let whose = line.agent.as_ref().map(|handle| format!("agent {handle} with ")).unwrap_or_default();
     let halted = if line.halted { ", HALTED" } else { "" };
-    let mut lines = vec![format!("{}  {}  {}{qty}  {state}{halted}", line.conv.short(), line.with, instrument(line))];
+    let mut lines =
+        vec![format!("{}  {whose}{}  {}{qty}  {state}{halted}", line.conv.short(), line.with, instrument(line))];
     lines.extend(line.unknown.iter().map(|verb| format!("  your {verb} is out, and its outcome is unknown")));
     lines.extend(line.their_quote.iter().map(|quote| format!("  theirs: {quote}")));
     lines.extend(line.our_quote.iter().map(|quote| format!("  yours:  {quote}")));
@@ -76,9 +110,10 @@ fn blotter(deals: &[Deal]) -> Vec<String> {
             }
             (status, _) => format!("{status:?}").to_uppercase(),
         };
+        let with = deal.agent.as_ref().map_or(deal.with.clone(), |handle| format!("{}, by agent {handle}", deal.with));
         let side = if deal.side == Side::Buy { "BUY" } else { "SELL" };
         let (qty, price) = (deal.qty.to_string(), deal.price.as_price());
-        [utc(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, deal.with.clone(), status]
+        [utc(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, with, status]
     };
     table(std::iter::once(header).chain(deals.iter().map(row)).collect())
 }

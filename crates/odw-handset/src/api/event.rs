@@ -32,6 +32,8 @@ pub enum Happening {
     Missed,
     /// A line closed.
     Closed,
+    /// Something waits for a person, or a person has answered.
+    Approval,
     /// The relay was caught in a fault.
     Fault,
 }
@@ -49,6 +51,9 @@ pub struct Event {
     pub message: String,
     /// Whether our side did it.
     pub ours: bool,
+    /// The agent whose line it is, on a supervisor's handset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The line.
     pub conv: ConvId,
     /// The counterparty's dealing code, or the start of its key.
@@ -71,7 +76,8 @@ pub struct Event {
 impl Event {
     /// Fills in the counterparty's name, which may not have been known when the event was stored.
     pub(crate) fn addressed(mut self, with: String) -> Self {
-        let (who, whom) = if self.ours { ("YOU", with.as_str()) } else { (with.as_str(), "YOU") };
+        let us = self.agent.as_ref().map_or("YOU".into(), |handle| format!("agent {handle}"));
+        let (who, whom) = if self.ours { (&us, &with) } else { (&with, &us) };
         let instrument = self.instrument.as_ref().map_or("an unreadable instrument", Instrument::as_str);
         let detail = &self.message;
         if let Some(deal) = &mut self.deal {

@@ -2,18 +2,20 @@
 //!
 //! Each command is defined once. The command line, the local socket and the reference docs derive from these types.
 
+mod agents;
 mod event;
 mod reply;
 mod request;
 mod settlement;
 mod typed;
 
+pub use agents::{AgentReport, AgentView, LimitsLeft, Waiting};
 pub use event::{Event, Happening};
 pub use odw_protocol::Side;
 pub use reply::{Deal, DealStatus, LineView, Outcome, QuoteView, Reply, Status, Untrusted};
 pub use request::{
-    Call, Chat, Close, Confirm, Deals, Export, Mine, Nothing, Off, OnLine, Order, Quote, Request, Settle, Tail, Take,
-    Yours,
+    Call, Chat, Close, Confirm, Deals, Export, Halt, Instruct, Mine, Nothing, Off, OnLine, Order, Quote, Request,
+    Revoke, Settle, Tail, Take, Yours,
 };
 pub use settlement::{NextStep, Progress, Settlement};
 pub use typed::{Figure, Instrument, Prices, Setting, Span};

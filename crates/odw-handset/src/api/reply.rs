@@ -6,7 +6,7 @@ use odw_protocol::{Amount, ChainHash, ConvId, Millis, PublicKey, Seq, Side, Stat
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Instrument, NextStep, Settlement};
+use super::{AgentView, Event, Instrument, LimitsLeft, NextStep, Settlement};
 
 /// How a request ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,8 @@ pub enum Outcome {
     NoDeal,
     /// A limit refused it, and nothing was sent.
     Refused,
+    /// A person must approve it first, and nothing was sent.
+    NeedsApproval,
     /// It was sent, and the answer has not come. The handset goes on finding out.
     Unknown,
 }
@@ -57,6 +59,12 @@ pub struct Reply {
     /// The handset as a whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
+    /// What an agent has left of its limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<LimitsLeft>,
+    /// A desk's agents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentView>>,
     /// The text of an evidence file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
@@ -102,7 +110,9 @@ pub struct Status {
     pub clock_offset_ms: i64,
     /// What the relay was caught doing. While this is set the handset does not deal.
     pub fault: Option<String>,
-    /// The lines that are not closed.
+    /// Our net position in each instrument.
+    pub positions: std::collections::BTreeMap<String, Amount>,
+    /// The lines that are not closed, our agents' among them.
     pub lines: Vec<LineView>,
     /// The latest calls that ended without our picking up, newest first.
     pub missed: Vec<LineView>,
@@ -121,6 +131,11 @@ pub struct LineView {
     pub with: String,
     /// The counterparty's key.
     pub counterparty: PublicKey,
+    /// The agent whose line it is, on a supervisor's handset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// Good for one quote or hit on this line. A request that repeats it gets that one's outcome.
+    pub token: String,
     /// Whether they called us.
     pub incoming: bool,
     /// What the line deals in. `None` if the caller named nothing that can be dealt in.
@@ -213,6 +228,8 @@ pub enum DealStatus {
     Disputed,
     /// Still not confirmed after 30 s, or when the line closed.
     Unconfirmed,
+    /// Unconfirmed, and no longer counted against any limit. The hit can still be proved.
+    WrittenOff,
     /// Both sides have signed the terms.
     Confirmed,
 }
@@ -236,6 +253,9 @@ pub struct Deal {
     pub confirm_seq: Option<Seq>,
     /// The hit's relay time.
     pub at: Millis,
+    /// The agent that dealt, on a supervisor's handset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// What we did.
     pub side: Side,
     /// The size.
@@ -272,7 +292,8 @@ impl fmt::Display for Deal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { qty, instrument, price, with, .. } = self;
         let (verb, preposition) = if self.side == Side::Buy { ("BOUGHT", "from") } else { ("SOLD", "to") };
-        write!(f, "YOU {verb} {qty} {instrument} at {} {preposition} {with}", price.as_price())?;
+        let us = self.agent.as_ref().map_or("YOU".into(), |handle| format!("Agent {handle}"));
+        write!(f, "{us} {verb} {qty} {instrument} at {} {preposition} {with}", price.as_price())?;
         if let (Ok(worth), Some(named)) = (qty.times(*price), Instrument::exact(instrument)) {
             write!(f, " = {}", [worth.as_money(), named.currency().unwrap_or_default().into()].join(" ").trim_end())?;
         }
@@ -280,6 +301,7 @@ impl fmt::Display for Deal {
             DealStatus::Agreed => "Agreed and binding; not yet confirmed",
             DealStatus::Disputed => "Agreed, but their DONE DIFFERS from the hit and is not confirmed",
             DealStatus::Unconfirmed => "Agreed but UNCONFIRMED; `odw export` gives proof of the hit",
+            DealStatus::WrittenOff => "Never confirmed, and written off",
             DealStatus::Confirmed if self.untrusted_text.differences.is_empty() => "Confirmed",
             DealStatus::Confirmed => "Confirmed ON TERMS THAT DIFFER from this hit",
         };

@@ -15,17 +15,25 @@ pub struct Order {
     pub request: Request,
     /// Makes it safe to repeat: the same id gives the first outcome again, and sends nothing new.
     pub id: Option<String>,
+    /// Whether `id` is a line's token, which must be that line's present one unless the request is a repeat. A caller
+    /// that cannot be trusted to keep its own ids then cannot deal twice by making up a new one.
+    pub id_is_token: bool,
     /// Lets a quote outlive the client that made it.
     pub detach: bool,
 }
 
 impl<R: Into<Request>> From<R> for Order {
     fn from(request: R) -> Self {
-        Self { request: request.into(), id: None, detach: false }
+        Self { request: request.into(), id: None, id_is_token: false, detach: false }
     }
 }
 
 impl Order {
+    /// A quote or a hit that uses up a line's token.
+    pub fn with_token(token: impl Into<String>, request: impl Into<Request>) -> Self {
+        Self { id_is_token: true, ..Self::once(token, request) }
+    }
+
     /// A request that is safe to repeat under `id`.
     pub fn once(id: impl Into<String>, request: impl Into<Request>) -> Self {
         Self { id: Some(id.into()), ..request.into().into() }
@@ -75,12 +83,35 @@ pub enum Request {
     /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
     #[command(skip)]
     Trust(Nothing),
+    /// Stop agents from dealing; an agent stops itself
+    #[command(skip)]
+    Halt(Halt),
+    /// Show what an agent has left of its limits
+    #[command(skip)]
+    Limits(Nothing),
+    /// List a desk's agents, with their limits and what waits for a person
+    #[command(skip)]
+    Agents(Nothing),
+    /// End an agent's mandate
+    #[command(skip)]
+    Revoke(Revoke),
+    /// Pass on a policy, posture or decision that the operator has signed
+    #[command(skip)]
+    Instruct(Instruct),
 }
 
 impl Request {
     /// Whether it changes nothing.
     pub fn is_read(&self) -> bool {
-        matches!(self, Self::Status(_) | Self::Deals(_) | Self::Tail(_) | Self::Export(_))
+        matches!(
+            self,
+            Self::Status(_)
+                | Self::Deals(Deals { write_off: false, .. })
+                | Self::Tail(_)
+                | Self::Export(_)
+                | Self::Limits(_)
+                | Self::Agents(_)
+        )
     }
 
     /// What must be the same for a repeat to count as one. How long it waits, and letter case in a name, may differ.
@@ -106,7 +137,7 @@ macro_rules! requests {
     };
 }
 
-requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export);
+requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export, Halt, Revoke, Instruct);
 
 /// No parameters.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
@@ -153,12 +184,25 @@ pub struct Call {
     #[arg(long, value_name = "TIME")]
     #[serde(rename = "wait_s")]
     pub wait: Option<Span>,
+    /// If an open line of yours asks that dealer the same thing, use it instead of ringing again
+    #[arg(long)]
+    #[serde(default)]
+    pub reuse: bool,
 }
 
 impl Call {
     /// A plain call.
     pub fn new(code: impl ToString, instrument: Instrument) -> Self {
-        Self { code: code.to_string(), instrument, qty: None, side: None, set: Vec::new(), note: None, wait: None }
+        Self {
+            code: code.to_string(),
+            instrument,
+            qty: None,
+            side: None,
+            set: Vec::new(),
+            note: None,
+            wait: None,
+            reuse: false,
+        }
     }
 }
 
@@ -340,6 +384,10 @@ pub struct Deals {
     /// The most deals to list (default 50)
     #[arg(long, value_name = "N")]
     pub limit: Option<u32>,
+    /// Stop counting that unconfirmed deal in your position
+    #[arg(long, requires = "tid")]
+    #[serde(default)]
+    pub write_off: bool,
 }
 
 /// Asks for evidence.
@@ -375,4 +423,32 @@ pub struct Settle {
     /// Settle a collar at this price, which both wallets sign, instead of the oracle's
     #[arg(long)]
     pub price: Option<Figure>,
+}
+
+/// Stops agents from dealing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+#[group(skip)]
+pub struct Halt {
+    /// An agent's handle; leave it out for every agent
+    pub agent: Option<String>,
+    /// Only on this line; leave it out for all lines, future ones too
+    #[arg(long)]
+    pub line: Option<String>,
+}
+
+/// Ends a mandate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Revoke {
+    /// The agent's handle
+    pub agent: String,
+}
+
+/// Carries something that the operator has signed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Instruct {
+    /// The signed document
+    pub document: String,
 }

@@ -29,8 +29,12 @@ pub struct Progress {
     pub next: String,
     /// Whether a person must act.
     pub needs_you: bool,
-    /// Whether the keeper may put up our deposit: it was within the escrow limit, or a person said so.
+    /// Whether the keeper may put up our deposit: it is within the escrow limit, or is insisted on.
     pub authorised: bool,
+    /// Whether a person, or an agent's policy, has said to fund it whatever the keeper's limit.
+    pub insisted: bool,
+    /// Whether it has ever been authorised, so that an approval of ours may stand for it.
+    pub was_authorised: bool,
     /// What a settled collar pays us.
     pub payout: Option<Amount>,
     /// What the chain shows, in order.

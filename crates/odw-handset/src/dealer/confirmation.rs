@@ -33,9 +33,15 @@ impl Dealer {
     }
 
     pub(super) fn record_hit(&mut self, conv: ConvId, ours: bool) -> Result<(), DiskError> {
+        let last_n = self.lines[&conv]
+            .transcript
+            .as_ref()
+            .and_then(|transcript| transcript.conversation().last_n(self.key.public()));
+        self.line(conv).release_at_hit(last_n.unwrap_or(0));
         let line = &self.lines[&conv];
         let Some(round) = line.round() else { return Ok(()) };
         let deal = Deal {
+            agent: self.ward_of(line),
             deal_id: deal_id(conv, round.hit.seq),
             tid: None,
             status: DealStatus::Agreed,
@@ -77,8 +83,11 @@ impl Dealer {
         let Some((round, done)) = self.their_done(conv) else { return Ok(()) };
         let differences = differences(&self.bargain(conv, round), &done.terms);
         match self.ledger.deal(&deal_id(conv, round.hit.seq))? {
-            Some(mut deal) if !differences.is_empty() => {
+            Some(mut deal)
+                if !differences.is_empty() && deal.agent.is_none() && deal.status != DealStatus::WrittenOff =>
+            {
                 (deal.status, deal.untrusted_text.differences) = (DealStatus::Disputed, differences);
+                self.look_up(super::Query::Key(deal.counterparty));
                 self.book(self.relay_now(), false, deal)
             }
             _ => Ok(()),
@@ -98,7 +107,10 @@ impl Dealer {
         deal.confirm_seq = Some(self.lines[&conv].head_seq());
         deal.untrusted_text.differences = differences(&self.bargain(conv, round).with_wallets_of(terms), terms);
         deal.untrusted_text.terms = Some(terms.clone());
-        self.start_settling(&mut deal, ours, wallet_signature);
+        self.line(conv).risks.retain(|(frame, _)| frame.is_some());
+        if deal.agent.is_none() {
+            self.start_settling(&mut deal, ours, wallet_signature);
+        }
         self.book(self.relay_now(), ours, deal)
     }
 
@@ -110,7 +122,11 @@ impl Dealer {
         let id = deal_id(conv, round.hit.seq);
         let (is_closed, is_quoter) = (line.is_closed(), round.taker != line.us);
         let left = (round.hit.rts + FLAG_AFTER_MS).saturating_sub(self.relay_now());
-        let may_act = !is_closed && !self.settings.manual_confirm && self.fault.is_none() && self.is_current(conv);
+        let may_act = !is_closed
+            && line.ward.is_none()
+            && !self.settings.manual_confirm
+            && self.fault.is_none()
+            && self.is_current(conv);
         let restates = match may_act.then(|| self.send_confirm(conv, false)) {
             Some(Err(Stop::Disk(error))) => return Err(error),
             // A DONE can be padded until no CONFIRM of it fits.
@@ -172,6 +188,18 @@ impl Dealer {
         let sig = self.send(conv, Verb::Confirm, body, None)?;
         deal.filter(|_| is_signed).map(|deal| self.ledger.save_deal(&deal)).transpose()?;
         Ok(sig)
+    }
+
+    /// Stops counting an unconfirmed hit, and hangs up on its line so that it cannot be confirmed later.
+    pub(super) fn write_off(&mut self, deal: Deal) -> Result<Option<Deal>, DiskError> {
+        if !matches!(deal.status, DealStatus::Unconfirmed | DealStatus::Disputed) {
+            return Ok(None);
+        }
+        if self.lines.get(&deal.conv).is_some_and(|line| !line.is_closed() && line.ward.is_none()) {
+            let _ = self.send(deal.conv, Verb::End, object! {}, None);
+        }
+        let deal = Deal { status: DealStatus::WrittenOff, ..deal };
+        self.book(self.relay_now(), true, deal.clone()).map(|()| Some(deal))
     }
 
     /// The reply that reports a deal.

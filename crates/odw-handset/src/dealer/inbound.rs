@@ -6,7 +6,7 @@ use odw_protocol::{
     message::{Delivery, FromRelay, Reject, Sync, ToRelay},
     object,
     terms::Product,
-    verb::Body,
+    verb::{Body, Verb},
 };
 
 use super::{
@@ -38,7 +38,8 @@ impl Dealer {
             FromRelay::Frame(frame) => self.receive_frame(&frame),
             FromRelay::Sync(sync) => self.receive_sync(&sync),
             FromRelay::Reject(reject) => self.receive_reject(&reject),
-            FromRelay::Challenge { .. } | FromRelay::Presence(_) | FromRelay::Other => Ok(()),
+            FromRelay::Presence(presence) => self.receive_note(&presence),
+            FromRelay::Challenge { .. } | FromRelay::Other => Ok(()),
         }
     }
 
@@ -56,7 +57,8 @@ impl Dealer {
         unmentioned.into_iter().for_each(|conv| self.resume(conv));
         self.outputs.push(Output::FetchInbox(self.ledger.fact("inbox")?));
         self.look_up(Query::Key(self.key.public()));
-        Ok(())
+        self.wards.next_beat = None;
+        self.greet_operator()
     }
 
     /// Finds the calls that came and went while we were away, or that a restored ledger has never seen.
@@ -150,10 +152,12 @@ impl Dealer {
         } else if let Some(transcript) = self.lines.get_mut(&conv).and_then(|line| line.transcript.as_mut()) {
             transcript.accept(frame, &self.relay)
         } else {
-            self.begin(frame)
+            let Some(begun) = self.begin(frame).transpose() else { return Ok(()) };
+            begun
         };
         match checked {
             Ok(step) => {
+                self.heard_until = self.heard_until.max(frame.rts);
                 self.ledger.add_frame(frame)?;
                 self.act_on(conv, step)?;
                 self.check_refused_hits(frame)
@@ -187,16 +191,28 @@ impl Dealer {
         self.accuse(conv, &fault, frame.seq, &FromRelay::Frame(frame.clone()))
     }
 
-    fn begin(&mut self, first: &Delivery) -> Result<Step, Fault> {
+    /// `None` for a conversation that is neither ours nor that of an agent whose papers we hold.
+    fn begin(&mut self, first: &Delivery) -> Result<Option<Step>, Fault> {
         let (transcript, step) = Transcript::begin(first, &self.relay)?;
         let (conv, conversation, call) = (first.conv, transcript.conversation(), transcript.call());
         let misdelivered =
             || Fault::Frame { seq: 1, problem: "it is not a call to us, nor the call that we made".into() };
-        let us = conversation.party(self.key.public()).ok_or_else(misdelivered)?;
+        let (own, is_expected) = (conversation.party(self.key.public()), self.lines.contains_key(&conv));
+        let ward = conversation
+            .parties()
+            .into_iter()
+            .find(|key| own.is_none() && !is_expected && self.wards.papers(*key).is_some());
+        let Some(us) = own.or(ward.and_then(|ward| conversation.party(ward))) else {
+            self.ignore(conv);
+            return if is_expected { Err(misdelivered()) } else { Ok(None) };
+        };
         let peer = conversation.parties()[us.other() as usize];
         let (instrument, product) =
             (call.instrument.as_deref().and_then(Instrument::exact), Product::read(call.product.as_ref()));
-        let line = self.lines.entry(conv).or_insert_with(|| Line::new(conv, us, peer, instrument, product.ok()));
+        let line = self
+            .lines
+            .entry(conv)
+            .or_insert_with(|| Line { ward, ..Line::new(conv, us, peer, instrument, product.ok()) });
         if (line.us, line.peer) != (us, peer) {
             return Err(misdelivered());
         }
@@ -204,7 +220,16 @@ impl Dealer {
         if us == Party::Callee || !self.peers.knows(peer) {
             self.look_up(Query::Key(peer));
         }
-        Ok(step)
+        Ok(Some(step))
+    }
+
+    /// Remembers a conversation that we do not hold, only so as to ignore it from now on.
+    fn ignore(&mut self, conv: ConvId) {
+        let ignored =
+            Line { abandoned: true, spoiled: true, ..Line::new(conv, Party::Callee, self.relay.key(), None, None) };
+        self.lines.entry(conv).or_insert(ignored);
+        self.gaps.remove(&conv);
+        self.touched.insert(conv);
     }
 
     /// Reacts to a frame that has passed every check.
@@ -255,6 +280,7 @@ impl Dealer {
             self.record_confirmation(conv, confirmation, ours, carried)?;
         }
         if ours {
+            self.line(conv).release_before(frame.verb, frame.n);
             // Every frame of ours with this `n` or a lower one has now met its fate.
             let outbox = &mut self.line(conv).outbox;
             let decided: Vec<_> = outbox.extract_if(.., |outgoing| outgoing.n <= frame.n).collect();
@@ -281,6 +307,7 @@ impl Dealer {
 
     /// Nothing more can be recorded on a closed line, so all that is in its outbox has failed.
     pub(super) fn wind_up(&mut self, conv: ConvId) -> Result<(), DiskError> {
+        self.line(conv).risks.clear();
         let closed = Reject::new(&Refusal::Closed, Some(conv), None);
         for outgoing in std::mem::take(&mut self.line(conv).outbox) {
             self.settle(conv, outgoing.frame.sig, Err(&closed))?;
@@ -306,9 +333,9 @@ impl Dealer {
             self.resume(conv);
             return Ok(());
         }
-        let (now, halted) = (self.relay_now(), sync.halted.contains(&self.key.public()));
+        let (now, own) = (self.relay_now(), self.key.public());
         let line = self.line(conv);
-        line.halted = halted;
+        line.halted = sync.halted.contains(&line.ward.unwrap_or(own));
         let (us, was_live) = (line.us, Party::BOTH.map(|party| line.quote(party, now).is_some()));
         let transcript = line.transcript.as_mut().expect("its head is above 0");
         let held = Party::BOTH.into_iter().filter_map(|party| transcript.conversation().quote_seq(party));
@@ -316,6 +343,12 @@ impl Dealer {
         if sync.state == State::Closed && transcript.conversation().close_reason().is_none() {
             transcript.time_out();
             return self.note_closed(conv, false, now, None).and_then(|()| self.wind_up(conv));
+        }
+        if was_live[us as usize]
+            && self.lines[&conv].quote(us, now).is_none()
+            && !self.lines[&conv].is_sending(Verb::Quote)
+        {
+            self.pull_quote(conv);
         }
         for party in Party::BOTH {
             if was_live[party as usize] && self.lines[&conv].quote(party, now).is_none() {
@@ -329,9 +362,9 @@ impl Dealer {
 
     /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
     fn accuse(&mut self, conv: ConvId, fault: &Fault, from: Seq, offered: &FromRelay) -> Result<(), DiskError> {
-        // A conversation that was false from its first frame is remembered only so that it is ignored from now on.
-        let ignored = || Line { abandoned: true, ..Line::new(conv, Party::Callee, self.relay.key(), None, None) };
-        if std::mem::replace(&mut self.lines.entry(conv).or_insert_with(ignored).spoiled, true) {
+        if !self.lines.contains_key(&conv) {
+            self.ignore(conv);
+        } else if std::mem::replace(&mut self.line(conv).spoiled, true) {
             return Ok(());
         }
         let held = self.ledger.frames(conv, from, from + PROOF_MAX_FRAMES)?;

@@ -39,8 +39,8 @@ pub enum Stage {
     Sent { sig: Signature, verb: Verb, linger: Millis },
     /// One of the OFFs that pull every quote. The last to be acknowledged answers for all.
     PullingAll { sig: Signature, count: usize },
-    /// Our call rings.
-    Calling,
+    /// Our call rings, and we wait until this local time for a first quote.
+    Calling(#[serde(skip)] Millis),
     /// Waits for a quote within the limit. Nothing is out.
     Looking(Taking),
     /// Waits for a hit's fate.
@@ -70,10 +70,13 @@ impl Dealer {
         sig: Signature,
         fate: Result<Stamp, &Reject>,
     ) -> Result<(), DiskError> {
+        if fate.is_err() {
+            self.line(conv).risks.retain(|(frame, _)| frame.is_none_or(|(_, taken)| taken != sig));
+        }
         let (now, jobs) = (self.now, &mut self.line(conv).jobs);
         let Some(mut job) = jobs.extract_if(.., |job| job.awaits() == Some(sig)).next() else { return Ok(()) };
         let next = match (job.stage.clone(), fate) {
-            (Stage::Sent { verb: Verb::Call, linger, .. }, Ok(_)) => Ok((Stage::Calling, now + linger)),
+            (Stage::Sent { verb: Verb::Call, linger, .. }, Ok(_)) => Ok((Stage::Calling(now + linger), now + linger)),
             (Stage::Sent { verb, .. }, Ok(_)) => Err(self.acknowledgement(conv, verb)?.into()),
             (Stage::PullingAll { count, .. }, Ok(_)) => return self.pulled(conv, job, count),
             (Stage::PullingAll { count, .. }, Err(_)) if self.lines[&conv].is_closed() => {
@@ -120,6 +123,7 @@ impl Dealer {
                 format!("Off, but {with} HAD ALREADY DEALT; see `odw deals`.")
             }
             (Verb::Off, _) => format!("Off with {with}."),
+            (Verb::Halt, _) => format!("HALTED on the line with {with}."),
             (Verb::End, _) => format!("Hung up on {with}."),
             (Verb::Done, _) => format!("Sent DONE to {with}, who must now confirm."),
             (Verb::Confirm, _) => {
@@ -151,7 +155,7 @@ impl Dealer {
     fn work(&mut self, conv: ConvId, job: &mut Job) -> Result<(), Stop> {
         let late = self.now >= job.deadline;
         match &mut job.stage {
-            Stage::Calling => self.call_result(conv, late)?.map_or(Ok(()), |reply| Err(reply.into())),
+            Stage::Calling(_) => self.call_result(conv, late)?.map_or(Ok(()), |reply| Err(reply.into())),
             Stage::Looking(taking) => {
                 if let Some(sig) = self.look(conv, taking)? {
                     (job.stage, job.deadline) = (Stage::Hitting(sig, taking.clone()), self.now + ANSWER_WAIT_MS);
@@ -197,6 +201,10 @@ impl Dealer {
 
     /// Answers a job's waiters, and stores an outcome for any repeat. What failed or was refused may be tried again.
     pub(super) fn finish(&mut self, conv: ConvId, job: Job, stop: Stop) -> Result<(), DiskError> {
+        let is_final = matches!(&stop, Stop::Answered(reply) if !matches!(reply.outcome, Outcome::Refused | Outcome::NeedsApproval));
+        if is_final && job.repeatable.as_ref().is_some_and(|repeatable| repeatable.id == self.lines[&conv].token) {
+            self.line(conv).token = ConvId(self.draw()).to_string();
+        }
         let result = match stop {
             Stop::Disk(error) => return Err(error),
             Stop::Wait => unreachable!("only a request that has not started waits"),
@@ -204,7 +212,7 @@ impl Dealer {
             Stop::Answered(reply) => Ok(Reply { line: Some(self.view(conv)?), ..*reply }),
         };
         if let (Some(Repeatable { id, request }), Ok(reply)) = (&job.repeatable, &result)
-            && reply.outcome != Outcome::Refused
+            && is_final
         {
             self.ledger.add_request(id, request, reply)?;
         }

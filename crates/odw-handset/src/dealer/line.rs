@@ -4,6 +4,7 @@ use odw_chain::Bytes;
 use odw_protocol::{
     CloseReason, ConvId, Frame, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, Signature, State, Tid,
     Transcript,
+    document::Mandate,
     terms::Product,
     verb::{Quote, Verb},
 };
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ClientId,
+    exposure::Carried,
     jobs::{Job, Repeatable},
 };
 use crate::api::{Instrument, LineView, QuoteView, Untrusted};
@@ -21,8 +23,6 @@ pub struct Outgoing {
     pub n: u64,
     pub verb: Verb,
     pub frame: Frame,
-    /// What it quotes. An unacknowledged quote counts as live.
-    pub quote: Option<Quote>,
     /// Whether it has gone out on the present socket.
     #[serde(skip)]
     pub sent: bool,
@@ -44,6 +44,15 @@ pub struct Line {
     pub transcript: Option<Transcript>,
     pub outbox: Vec<Outgoing>,
     pub jobs: Vec<Job>,
+    /// The agent whose line this is, if we only watch it. `us` is then that agent's end.
+    pub ward: Option<PublicKey>,
+    /// What an agent could still be held to on it.
+    pub risks: Vec<Carried>,
+    /// What the next quote or hit must show, if it comes with a token.
+    pub token: String,
+    /// The mandates that the other side is under, once checked.
+    #[serde(skip)]
+    pub their_mandates: Option<Vec<Mandate>>,
     /// The quotes that died without a frame, by the relay's word.
     pub dead_quotes: Vec<Seq>,
     /// Whether the relay says that our side is halted.
@@ -83,6 +92,10 @@ impl Line {
             transcript: None,
             outbox: Vec::new(),
             jobs: Vec::new(),
+            ward: None,
+            risks: Vec::new(),
+            token: conv.short(),
+            their_mandates: None,
             dead_quotes: Vec::new(),
             halted: false,
             spoiled: false,
@@ -121,7 +134,7 @@ impl Line {
     }
 
     pub fn was_missed(&self) -> bool {
-        let unanswered = self.us == Party::Callee && !self.is_picked_up();
+        let unanswered = self.us == Party::Callee && !self.is_picked_up() && self.ward.is_none();
         unanswered && self.close_reason().is_some_and(|reason| reason != CloseReason::Declined)
     }
 
@@ -139,10 +152,16 @@ impl Line {
         (now <= live.quote.valid_until && !self.dead_quotes.contains(&live.seq)).then_some(live)
     }
 
-    /// Whether the other side might be able to hit us, once all that we have sent has arrived.
+    /// Whether the other side might be able to hit us, once all that we have sent has arrived. The relay's word that a
+    /// quote died is not enough: only our own OFF is.
     pub fn may_be_quoting(&self, now: Millis) -> bool {
         let last = self.outbox.iter().rfind(|outgoing| matches!(outgoing.verb, Verb::Quote | Verb::Off));
-        last.map_or(self.quote(self.us, now).is_some(), |outgoing| outgoing.verb == Verb::Quote)
+        let is_live = self
+            .transcript
+            .as_ref()
+            .and_then(|transcript| transcript.quote(self.us))
+            .is_some_and(|live| now <= live.quote.valid_until);
+        self.ward.is_none() && last.map_or(is_live, |outgoing| outgoing.verb == Verb::Quote)
     }
 
     pub fn is_our_product(&self, quote: &Quote) -> bool {
@@ -173,7 +192,7 @@ impl Line {
         }
     }
 
-    pub fn view(&self, with: String, now: Millis) -> LineView {
+    pub fn view(&self, with: String, agent: Option<String>, now: Millis) -> LineView {
         let quote = |party| self.quote(party, now).map(|live| self.quote_view(live.seq, &live.quote, now));
         let call = self.transcript.as_ref().map(Transcript::call);
         let theirs = self.quote(self.us.other(), now).filter(|live| !self.is_our_product(&live.quote));
@@ -182,6 +201,8 @@ impl Line {
             conv: self.conv,
             with,
             counterparty: self.peer,
+            agent,
+            token: self.token.clone(),
             incoming: self.us == Party::Callee,
             instrument: self.instrument.clone(),
             qty: call.and_then(|call| call.qty.as_ref()?.amount().ok()),

@@ -4,15 +4,20 @@
 //! the outputs that it returns. They are released only after the ledger is synced, so nothing is ever sent or answered
 //! that a crash could make the handset forget. [`Handset`](crate::Handset) does this; so can a simulation.
 
+mod agent;
+mod channel;
 mod confirmation;
+mod exposure;
 mod inbound;
 mod jobs;
+mod limits;
 pub(crate) mod line;
 mod peers;
 mod queries;
 mod requests;
 mod sending;
 mod settling;
+mod supervisor;
 mod take;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,12 +28,18 @@ use odw_protocol::{
     message::{FromRelay, Listing, Sync, ToRelay},
 };
 
-use self::{inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked, settling::Settling};
+use self::{
+    agent::Agent, exposure::Book, inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked,
+    settling::Settling, supervisor::Wards,
+};
 use crate::{
-    Error, Keys, Ledger, Settings,
+    Chore, Error, Keys, Ledger, Settings,
     api::{Event, Happening, Order, Reply, Untrusted},
     settlement::{Errand, Report},
 };
+
+/// A ping can overtake the frames of a batch that is still being synced, by less than this.
+const PING_LEAD_MS: Millis = 2_000;
 
 /// Names one request until it is answered.
 pub type Ticket = u64;
@@ -67,6 +78,8 @@ pub enum Input {
     Inbox(Result<Vec<(u64, Sync)>, Error>),
     /// The keeper has news.
     Keeper(Report),
+    /// The answer to [`Output::FetchPrice`].
+    Price(odw_chain::B256, Result<odw_chain::Tick, Error>),
 }
 
 /// Something to do for the dealer.
@@ -84,6 +97,10 @@ pub enum Output {
     KeepProof(String, String),
     /// Pass this to the keeper.
     Keeper(Errand),
+    /// Do this, and answer the request with its result.
+    Chore(Option<Ticket>, Chore),
+    /// Ask the oracle's price service for this feed's latest price.
+    FetchPrice(odw_chain::B256),
 }
 
 /// Why a request ends early.
@@ -147,6 +164,12 @@ pub struct Dealer {
     gaps: BTreeMap<ConvId, Gap>,
     peers: Peers,
     settling: Settling,
+    book: Book,
+    /// `None` for a desk.
+    agent: Option<Agent>,
+    wards: Wards,
+    /// The relay has sent us everything that it recorded before this time of its own.
+    heard_until: Millis,
     /// Requests that wait for the link or for a look-up.
     parked: Vec<Parked>,
     readers: Vec<Reader>,
@@ -168,6 +191,10 @@ impl Dealer {
         let mut lines: BTreeMap<_, _> = ledger.active_lines()?.into_iter().map(|line| (line.conv, line)).collect();
         lines.values_mut().for_each(Line::forget_callers);
         let mut dealer = Self {
+            agent: settings.agent.as_ref().map(|agent| Agent::load(agent, keys.key.public(), &ledger)).transpose()?,
+            wards: Wards::load(&ledger)?,
+            book: Book::default(),
+            heard_until: 0,
             key: keys.key,
             wallet: keys.wallet,
             settling: Settling::default(),
@@ -190,8 +217,11 @@ impl Dealer {
             outputs: Vec::new(),
             ledger,
         };
-        dealer.ledger.settling_deals()?.iter().for_each(|deal| dealer.keep(deal, true));
-        Ok(dealer)
+        // All at once, so that the keeper never weighs one against its limit without the others.
+        let settling = dealer.ledger.settling_deals()?;
+        settling.iter().for_each(|deal| dealer.keep(deal, false));
+        dealer.outputs.push(Output::Keeper(Errand::Keep(settling)));
+        dealer.load_book().map(|()| dealer)
     }
 
     /// Gives up the ledger, as a crash would: whatever was not committed is lost.
@@ -205,7 +235,13 @@ impl Dealer {
         match input {
             Input::Request(ticket, client, order) => self.receive_order(Parked::new(ticket, client, *order, now))?,
             Input::ClientGone(client) => self.forget_client(client),
-            Input::Offset(offset) => self.offset = offset,
+            Input::Offset(offset) => {
+                self.offset = offset;
+                if self.link == Link::Live {
+                    self.heard_until = self.heard_until.max(self.relay_now().saturating_sub(PING_LEAD_MS));
+                }
+            }
+            Input::Price(feed, tick) => self.receive_price(feed, tick),
             Input::Relay(message) => self.receive(*message)?,
             Input::Disconnected(reason) => {
                 self.link = Link::Down(reason);
@@ -226,6 +262,8 @@ impl Dealer {
             self.touched.insert(conv);
         }
         self.catch_up()?;
+        self.beat();
+        self.watch_heartbeat();
         self.unpark()?;
         while let Some(conv) = self.touched.first().copied() {
             if self.lines.contains_key(&conv) {
@@ -243,12 +281,14 @@ impl Dealer {
         let lines = self.timers.first().map(|(due, _)| *due);
         let gaps = self.gaps.values().filter_map(|gap| gap.retry_at);
         let waiting = self.parked.iter().map(|parked| parked.deadline).chain(self.readers.iter().map(|r| r.deadline));
-        waiting.chain(gaps).chain(lines).min()
+        let supervision =
+            self.agent.iter().flat_map(|agent| [agent.lapses_at, agent.expects_until]).chain([self.wards.next_beat]);
+        waiting.chain(gaps).chain(lines).chain(supervision.flatten()).min()
     }
 
-    /// Whether a line is open or a deal is settling, so that the handset must keep running.
+    /// Whether a line is open, a deal is settling or an agent needs its heartbeat, so that the handset must keep running.
     pub fn is_busy(&self) -> bool {
-        !self.lines.is_empty() || !self.settling.kept.is_empty()
+        !self.lines.is_empty() || !self.settling.kept.is_empty() || !self.wards.keys().is_empty()
     }
 
     /// Moves a line on as far as it can go by itself, and saves it.
@@ -263,6 +303,15 @@ impl Dealer {
             self.lines.remove(&conv);
         }
         Ok(())
+    }
+
+    fn draw<const N: usize>(&mut self) -> [u8; N] {
+        *(self.random)().first_chunk().expect("no draw is longer than 32 bytes")
+    }
+
+    /// The handle of the agent whose line this is, if we only watch it.
+    fn ward_of(&self, line: &Line) -> Option<String> {
+        Some(self.wards.papers(line.ward?)?.policy.handle.clone())
     }
 
     fn relay_now(&self) -> Millis {
@@ -306,6 +355,7 @@ impl Dealer {
             message: String::new(),
             ours,
             conv,
+            agent: line.and_then(|line| self.ward_of(line)),
             with: String::new(),
             counterparty: line.map_or(self.relay.key(), |line| line.peer),
             instrument: line.and_then(|line| line.instrument.clone()),

@@ -106,6 +106,10 @@ impl Dealer {
             .into());
         }
         self.ledger.save_listing(&listing)?;
+        for line in self.lines.values_mut().filter(|line| line.peer == listing.pk) {
+            line.their_mandates = None;
+            self.touched.extend(line.round().map(|_| line.conv)); // A new wallet link may settle a dispute.
+        }
         self.remember_name(listing.pk, name);
         Ok(listing.pk)
     }

@@ -27,7 +27,8 @@ impl Dealer {
         let stored = if self.lines.contains_key(&conv) { None } else { self.ledger.line(conv)? };
         let missing = || DiskError::at("the ledger", format!("line {conv} is missing"));
         let with = self.name(stored.as_ref().or(self.lines.get(&conv)).ok_or_else(missing)?.peer)?;
-        Ok(stored.as_ref().unwrap_or_else(|| &self.lines[&conv]).view(with, self.relay_now()))
+        let line = stored.as_ref().unwrap_or_else(|| &self.lines[&conv]);
+        Ok(line.view(with, self.ward_of(line), self.relay_now()))
     }
 
     pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
@@ -42,6 +43,7 @@ impl Dealer {
             link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
             clock_offset_ms: self.offset,
             fault: self.fault.clone(),
+            positions: self.book.positions.clone(),
             lines: open.into_iter().map(|conv| self.view(conv)).collect::<Result<_, _>>()?,
             missed: missed.into_iter().map(|line| self.view(line.conv)).collect::<Result<_, _>>()?,
             settling: self
@@ -64,12 +66,18 @@ impl Dealer {
             (None, false) => format!("still connecting to {}", status.relay),
         };
         let message = format!("{} is {link}. Open lines: {}.", status.code, status.lines.len());
-        Ok(Reply { status: Some(status), cursor: Some(self.cursor), ..Reply::ok(message) })
+        Ok(Reply { status: Some(status), limits: self.limits_left()?, cursor: Some(self.cursor), ..Reply::ok(message) })
     }
 
     pub(super) fn deals(&mut self, asked: &Deals) -> Result<Reply, Stop> {
         if let Some(typed) = &asked.tid {
-            let deal = self.find_deal(typed)?;
+            let mut deal = self.find_deal(typed)?;
+            if asked.write_off {
+                self.settings.check_is_desk()?;
+                deal = self.write_off(deal)?.ok_or_else(|| {
+                    Error::new("wrong_state", "only an unconfirmed or disputed deal can be written off")
+                })?;
+            }
             return Ok(Reply { deal: Some(deal.clone()), ..Reply::ok(deal) });
         }
         let latest = self.ledger.latest_deals(asked.limit.unwrap_or(DEALS_DEFAULT_ROWS))?;

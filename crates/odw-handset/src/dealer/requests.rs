@@ -11,12 +11,14 @@ use odw_protocol::{
 
 use super::{
     ClientId, Dealer, Link, Output, Query, Stop, Ticket,
+    exposure::market_of,
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
+    limits::{Intent, refused},
     line::Line,
 };
 use crate::{
     Error,
-    api::{Call, Close, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
+    api::{Call, Close, Halt, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
     settlement::products::with_settings,
 };
 
@@ -82,11 +84,27 @@ impl Dealer {
     /// A handset that has just started first catches up, so that even a read sees what happened meanwhile.
     fn is_ready(&mut self, parked: &mut Parked) -> Result<bool, Error> {
         let is_read = parked.order.request.is_read();
-        let is_exit = matches!(parked.order.request, Request::Off(_) | Request::Trust(_) | Request::Settle(_));
+        let is_exit = matches!(
+            parked.order.request,
+            Request::Off(_) | Request::Trust(_) | Request::Settle(_) | Request::Instruct(_)
+        );
         match (&self.link, &parked.order.request) {
+            // A halt needs neither the socket nor the ledger, and must not wait for them once relay time is known.
+            (link, Request::Halt(Halt { line: None, .. })) if *link != Link::Starting => Ok(true),
             _ if self.now >= parked.deadline => Ok(true),
             (Link::Down(_), _) => Ok(is_read || is_exit),
             (Link::Starting | Link::CatchingUp, _) => Ok(false),
+            (Link::Live, Request::Quote(_) | Request::Mine(_) | Request::Yours(_) | Request::Limits(_))
+                if self.agent.as_ref().is_some_and(|agent| agent.awaits_heartbeat()) =>
+            {
+                Ok(false)
+            }
+            (Link::Live, Request::Agents(_)) => {
+                if parked.query.replace(Query::Key(self.key.public())).is_none() {
+                    self.wards.keys().into_iter().for_each(|agent| self.look_up(Query::Key(agent)));
+                }
+                Ok(!self.peers.is_waiting())
+            }
             (Link::Live, Request::Call(call)) if parked.query.is_none() => {
                 let query = Query::typed(&call.code)?;
                 parked.query = Some(query.clone());
@@ -115,6 +133,16 @@ impl Dealer {
             Request::Export(export) => return Err(self.export(export)?.into()),
             Request::Tail(tail) => return Ok(self.add_reader(waiter, tail)?),
             Request::Settle(settle) => return self.start_settle(parked.ticket, settle),
+            Request::Limits(_) => {
+                return Err(Reply { limits: self.limits_left()?, ..Reply::ok("These are the limits left.") }.into());
+            }
+            Request::Agents(_) => {
+                return Err(
+                    Reply { agents: Some(self.agent_views()?), ..Reply::ok("These are this desk's agents.") }.into()
+                );
+            }
+            Request::Revoke(revoke) => return self.start_revoke(parked.ticket, &revoke.agent),
+            Request::Instruct(instruct) => return Err(self.instruct(&instruct.document)?.into()),
             Request::Trust(_) => return Err(self.trust()?.into()),
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
         };
@@ -124,7 +152,11 @@ impl Dealer {
             return Ok(());
         }
         for (conv, stage) in self.act(&order.request, parked)? {
-            let deadline = if let Stage::Looking(taking) = &stage { taking.until } else { self.now + ANSWER_WAIT_MS };
+            let deadline = match &stage {
+                Stage::Looking(taking) => taking.until,
+                Stage::Calling(until) => *until,
+                _ => self.now + ANSWER_WAIT_MS,
+            };
             let job = Job { repeatable: repeatable.clone(), stage, waiters: vec![waiter], deadline };
             self.line(conv).jobs.push(job);
         }
@@ -167,7 +199,7 @@ impl Dealer {
     }
 
     fn act(&mut self, request: &Request, parked: &mut Parked) -> Result<Vec<(ConvId, Stage)>, Stop> {
-        if self.link != Link::Live && !matches!(request, Request::Off(_)) {
+        if self.link != Link::Live && !matches!(request, Request::Off(_) | Request::Halt(_)) {
             let cause = if let Link::Down(cause) = &self.link { cause } else { "the relay is slow to answer" };
             return Err(Error::new("offline", format!("{cause}. Nothing was sent; `odw status` shows the link")).into());
         }
@@ -184,9 +216,11 @@ impl Dealer {
                 Some(line) => (self.find_line(line, Line::is_picked_up)?, Verb::Off, object! {}),
                 None => return self.start_pulling_all(),
             },
+            Request::Halt(halt) => return self.start_halt(parked.ticket, halt),
             Request::Pickup(on) => {
-                self.check_trusted()?;
-                (self.find_line(&on.line, rings_for_us)?, Verb::Pickup, self.greeting(object! {}))
+                let conv = self.check_trusted().and_then(|()| self.find_line(&on.line, rings_for_us))?;
+                self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
+                (conv, Verb::Pickup, self.greeting(object! {}))
             }
             Request::Decline(close) => (self.find_line(&close.line, rings_for_us)?, Verb::Decline, reason(close)),
             Request::End(close) => (self.find_line(&close.line, |_| true)?, Verb::End, reason(close)),
@@ -199,20 +233,16 @@ impl Dealer {
                     self.check_trusted().and_then(|()| self.find_line(&on.line, |line| line.round().is_some()))?;
                 return Ok(vec![(conv, Stage::Sent { sig: self.send_done(conv)?, verb: Verb::Done, linger: 0 })]);
             }
+            Request::Confirm(confirm) if confirm.accept_differences && self.agent.is_some() => {
+                return Err(refused("terms", "an agent signs only the terms of the quote that was hit"));
+            }
             Request::Confirm(confirm) => {
                 let conv =
                     self.check_trusted().and_then(|()| self.find_line(&confirm.line, |line| line.round().is_some()))?;
                 let sig = self.send_confirm(conv, confirm.accept_differences)?;
                 return Ok(vec![(conv, Stage::Sent { sig, verb: Verb::Confirm, linger: 0 })]);
             }
-            Request::Status(_)
-            | Request::Deals(_)
-            | Request::Tail(_)
-            | Request::Export(_)
-            | Request::Trust(_)
-            | Request::Settle(_) => {
-                unreachable!("`start` answers these")
-            }
+            _ => unreachable!("`start` answers the rest"),
         };
         Ok(vec![(conv, Stage::Sent { sig: self.send(conv, verb, body, None)?, verb, linger: 0 })])
     }
@@ -221,6 +251,7 @@ impl Dealer {
     fn greeting(&self, mut body: Json) -> Json {
         if let Json::Object(members) = &mut body {
             members.insert("relay_pk".into(), self.relay.key().into());
+            members.extend(self.agent.as_ref().map(|agent| ("mandate".into(), agent.papers.policy.mandate.clone())));
         }
         body
     }
@@ -237,6 +268,22 @@ impl Dealer {
         let (instrument, linger) = (call.instrument.as_str(), wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
         let product =
             with_settings(&Product::default(), &call.set, instrument, self.settings.chain.as_ref(), self.relay_now())?;
+        self.check_may_talk(callee, instrument)?;
+        let asks_the_same = |line: &&Line| {
+            let is_ours = line.us == Party::Caller
+                && line.ward.is_none()
+                && line.peer == callee
+                && !line.is_closed()
+                && line.round().is_none();
+            let qty = line.transcript.as_ref().and_then(|transcript| transcript.call().qty.as_ref()?.amount().ok());
+            is_ours
+                && line.instrument.as_ref() == Some(&call.instrument)
+                && line.product.as_ref() == Some(&product)
+                && (line.transcript.is_none() || qty == call.qty.map(|qty| qty.0))
+        };
+        if let Some(line) = self.lines.values().filter(|_| call.reuse).find(asks_the_same) {
+            return Ok((line.conv, Stage::Calling(self.now + linger)));
+        }
         self.check_can_settle(parked, callee, instrument, &product)?;
         let body = self.greeting(object! {
             "callee": callee,
@@ -246,7 +293,7 @@ impl Dealer {
             "note": call.note.clone(),
             "product": product.on_the_wire(),
         });
-        let conv = ConvId(*(self.random)().first_chunk().expect("8 of 32 bytes"));
+        let conv = ConvId(self.draw());
         self.lines.insert(conv, Line::new(conv, Party::Caller, callee, Some(call.instrument.clone()), Some(product)));
         let sig = self.send(conv, Verb::Call, body, None).inspect_err(|_| drop(self.lines.remove(&conv)))?;
         Ok((conv, Stage::Sent { sig, verb: Verb::Call, linger }))
@@ -273,19 +320,20 @@ impl Dealer {
         let conv = self.find_line(&typed.line, Line::is_picked_up)?;
         self.check_can_deal(conv)?;
         let product = self.product_for(parked, conv, &typed.set)?;
-        for (side, price) in [(Side::Buy, bid), (Side::Sell, offer)].into_iter().filter(|_| !typed.indic) {
-            price.map(|price| self.check_deposit(conv, &product, side, typed.qty.0, price.0)).transpose()?;
-        }
+        let (prices, valid_until) = ([bid, offer].map(|price| price.map(|price| price.0)), self.relay_now() + lasts);
+        let intent = Intent { conv, product: &product, qty: typed.qty.0, prices, until: Some(valid_until) };
+        let risk = if typed.indic { None } else { self.check_limits(&intent)? };
+        risk.as_ref().map(|risk| self.check_approval(&intent, risk.usd, prices)).transpose()?;
         let owner = (!parked.order.detach).then_some(parked.client);
         let quote = verb::Quote {
             bid: bid.map(|bid| bid.0.number()),
             offer: offer.map(|offer| offer.0.number()),
             qty: typed.qty.0.number(),
             firm: !typed.indic,
-            valid_until: self.relay_now() + lasts,
+            valid_until,
             product: product.on_the_wire(),
         };
-        let sig = self.send(conv, Verb::Quote, quote.to_json(), Some(quote))?;
+        let sig = self.send(conv, Verb::Quote, quote.to_json(), risk)?;
         let line = self.line(conv);
         (line.product, line.quoter, line.has_owner) = (Some(product), owner, owner.is_some());
         Ok((conv, Stage::Sent { sig, verb: Verb::Quote, linger: 0 }))
@@ -308,7 +356,9 @@ impl Dealer {
         for conv in self.lines.values().filter(|line| line.spoiled).map(|line| line.conv).collect::<Vec<_>>() {
             self.gaps.remove(&conv);
             // The END is a courtesy to the other side. What else was out is not sent again, and its fate stays unknown.
-            let _ = self.send(conv, Verb::End, object! {}, None);
+            if self.lines[&conv].ward.is_none() {
+                let _ = self.send(conv, Verb::End, object! {}, None);
+            }
             let line = self.line(conv);
             let (end, jobs) = (std::mem::take(&mut line.outbox).pop(), std::mem::take(&mut line.jobs));
             line.abandoned = true;
@@ -355,30 +405,41 @@ impl Dealer {
         settings: &[Setting],
     ) -> Result<Product, Stop> {
         let line = &self.lines[&conv];
+        if parked.order.id_is_token && parked.order.id.as_ref() != Some(&line.token) {
+            return Err(Error::new(
+                "bad_token",
+                "that is not this line's token, so nothing was sent; `odw status` shows it, and what you have dealt",
+            )
+            .into());
+        }
         if line.product.is_none() && settings.is_empty() {
             return Err(Error::new("bad_terms", "the caller's terms are unusable; state your own with --set").into());
         }
-        let (base, instrument) = (
-            line.product.clone().unwrap_or_default(),
-            line.instrument.as_ref().map(ToString::to_string).unwrap_or_default(),
-        );
+        let (base, instrument) = (line.product.clone().unwrap_or_default(), self.instrument(conv));
         let product = with_settings(&base, settings, &instrument, self.settings.chain.as_ref(), self.relay_now())?;
-        self.check_can_settle(parked, line.peer, &instrument, &product).map(|()| product)
+        self.check_can_settle(parked, line.peer, &instrument, &product)?;
+        self.await_price(parked, &market_of(&instrument, &product)).map(|()| product)
     }
 
     /// The open line that `typed` names: a line's whole id, a counterparty's code, or the start of an id. Among several,
     /// those for which the command makes sense win.
     pub(super) fn find_line(&mut self, typed: &str, fits: impl Fn(&Line) -> bool) -> Result<ConvId, Error> {
-        let typed = typed.trim().to_ascii_lowercase();
-        if let Some(line) = typed.parse().ok().and_then(|conv| self.lines.get(&conv)).filter(|line| !line.is_closed()) {
+        self.find_any_line(typed, false, fits)
+    }
+
+    /// The same, and with `watched` among our agents' lines too.
+    pub(super) fn find_any_line(
+        &mut self,
+        typed: &str,
+        watched: bool,
+        fits: impl Fn(&Line) -> bool,
+    ) -> Result<ConvId, Error> {
+        let (typed, is_open) =
+            (typed.trim().to_ascii_lowercase(), |line: &&Line| !line.is_closed() && (watched || line.ward.is_none()));
+        if let Some(line) = typed.parse().ok().and_then(|conv| self.lines.get(&conv)).filter(is_open) {
             return Ok(line.conv);
         }
-        let open: Vec<_> = self
-            .lines
-            .values()
-            .filter(|line| !line.is_closed())
-            .map(|line| (line.conv, line.peer, fits(line)))
-            .collect();
+        let open: Vec<_> = self.lines.values().filter(is_open).map(|line| (line.conv, line.peer, fits(line))).collect();
         // A caller chooses its line's id, so a code that we know is never read as the start of one.
         let (mut found, may_be_id) = (Vec::new(), typed.len() >= 4 && !self.ledger.knows_code(&typed)?);
         for (conv, peer, fits) in open {

@@ -5,10 +5,10 @@ use odw_protocol::{
     ConvId, Envelope, Json, Millis, Refusal, Signature,
     message::{Reject, ToRelay},
     object,
-    verb::{Quote, Verb},
+    verb::Verb,
 };
 
-use super::{ClientId, Dealer, Output, line::Outgoing};
+use super::{ClientId, Dealer, Output, exposure::Risk, line::Outgoing};
 use crate::Error;
 
 /// The pause before trying again after the relay refused something that the handset sends by itself.
@@ -18,13 +18,13 @@ pub const RETRY_MS: Millis = 1_000;
 const OUTBOX_MAX_FRAMES: usize = 64;
 
 impl Dealer {
-    /// Signs a frame into the line's outbox. It leaves after the next commit.
+    /// Signs a frame into the line's outbox. It leaves after the next commit, and its `risk` counts from now.
     pub(super) fn send(
         &mut self,
         conv: ConvId,
         verb: Verb,
         body: Json,
-        quote: Option<Quote>,
+        risk: Option<Risk>,
     ) -> Result<Signature, Error> {
         let line = &self.lines[&conv];
         if line.outbox.len() >= OUTBOX_MAX_FRAMES && matches!(verb, Verb::Quote | Verb::Chat | Verb::Checking) {
@@ -39,7 +39,8 @@ impl Dealer {
         Refusal::check_size(&frame.body)
             .map_err(|refusal| Error::new(refusal.code(), format!("that is too long to send: {refusal}")))?;
         let sig = frame.sig;
-        self.line(conv).outbox.push(Outgoing { n, verb, frame, quote, sent: false, was_refused: false });
+        self.line(conv).risks.extend(risk.map(|risk| (Some((n, sig)), risk)));
+        self.line(conv).outbox.push(Outgoing { n, verb, frame, sent: false, was_refused: false });
         Ok(sig)
     }
 

@@ -11,7 +11,7 @@ use odw_protocol::{
     verb::Verb,
 };
 
-use super::{Answered, Dealer, Output, Query, Stop, requests::Parked};
+use super::{Answered, Dealer, Output, Query, Stop, limits::Intent, requests::Parked};
 use crate::{
     Error,
     api::{Deal, Progress, Reply, Settle},
@@ -29,8 +29,15 @@ pub struct Settling {
     /// Each need's last answer and its time, or `None` while the keeper is asking.
     surveys: BTreeMap<Need, Option<Answered<()>>>,
     balances: Balances,
-    /// The deals that the keeper is seeing through, each with our deposit while that is still to be paid.
-    pub kept: BTreeMap<String, Option<Deposit>>,
+    /// The deals that the keeper is seeing through.
+    pub kept: BTreeMap<String, Option<Kept>>,
+}
+
+/// Our deposit in a deal that has not ended.
+#[derive(Debug, Clone, Copy)]
+pub struct Kept {
+    pub deposit: Deposit,
+    is_unpaid: bool,
 }
 
 impl Dealer {
@@ -64,17 +71,14 @@ impl Dealer {
         let Some(on) = layout.settlement() else { return Ok(()) };
         products::required(self.settings.chain.as_ref())?.vet(&layout, instrument, self.relay_now())?;
         self.own_wallet()?;
-        let Some(link) = self.link_of(peer) else {
-            if parked.callee.is_some() {
-                return Err(Error::new(
-                    "no_link",
-                    format!("{} has linked no wallet, so this could not settle. Nothing was signed", self.name(peer)?),
-                )
-                .into());
-            }
+        // They may have linked another wallet since the call, and terms that name the old one would be disputed.
+        if parked.callee.is_none() {
             self.look_up(parked.query.insert(Query::Key(peer)).clone());
             return Err(Stop::Wait);
-        };
+        }
+        let unlinked =
+            format!("{} has linked no wallet, so this could not settle. Nothing was signed", self.name(peer)?);
+        let link = self.link_of(peer).ok_or_else(|| Error::new("no_link", unlinked))?;
         let contract_wallet = (!link.is_signed_by_a_key()).then_some((link.address, link.digest, link.sig_evm));
         let need =
             Need { template: on.contract, feed: on.pyth_id.as_ref().and_then(|id| id.parse().ok()), contract_wallet };
@@ -96,18 +100,18 @@ impl Dealer {
     /// and a deposit that our wallet cannot pay on top of those already due.
     pub(super) fn check_deposit(
         &mut self,
-        conv: ConvId,
-        product: &Product,
+        intent: &Intent<'_>,
         side: Side,
-        qty: Amount,
         price: Amount,
     ) -> Result<Option<Deposit>, Error> {
+        let &Intent { conv, product, qty, until, .. } = intent;
         let (line, Some(chain)) = (&self.lines[&conv], &self.settings.chain) else { return Ok(None) };
         if product.layout() == Layout::Freeform {
             return Ok(None);
         }
-        // Keys and hashes do not change a deposit.
-        let (hit, nobody) = (Stamp { seq: 0, chain: ChainHash([0; 32]), rts: self.relay_now() }, PublicKey([0; 32]));
+        // Keys and hashes do not change a deposit. The hit is dated as late as it could come.
+        let (hit, nobody) =
+            (Stamp { seq: 0, chain: ChainHash([0; 32]), rts: until.unwrap_or(self.relay_now()) }, PublicKey([0; 32]));
         let (wallets, product) = (self.wallets(line.peer, side), Some(product.to_json()));
         let bargain = Bargain {
             conv,
@@ -126,8 +130,13 @@ impl Dealer {
             return Ok(None);
         };
         let deposit = ticket.deposits[side as usize];
-        let due = self.settling.kept.values().flatten().filter(|other| other.token == deposit.token);
-        let needed = due.map(|other| other.units).fold(deposit.units, U256::saturating_add);
+        let due = self
+            .settling
+            .kept
+            .values()
+            .flatten()
+            .filter(|other| other.is_unpaid && other.deposit.token == deposit.token);
+        let needed = due.map(|other| other.deposit.units).fold(deposit.units, U256::saturating_add);
         let held = self.settling.balances.get(&deposit.token).copied().unwrap_or_default();
         if held < needed {
             let [held, needed] = [held, needed].map(|units| chain.show(Deposit { units, ..deposit }));
@@ -179,6 +188,8 @@ impl Dealer {
         }
         let signed = self.sign_ticket(deal, &terms, tid);
         let progress = &mut deal.settlement.get_or_insert_default().progress;
+        // An agent's deal passed its escrow limit before it was struck.
+        progress.insisted |= self.agent.is_some();
         match signed {
             Err(error) => {
                 *progress = Progress {
@@ -228,7 +239,9 @@ impl Dealer {
             return Ok(());
         }
         let named = tid.map(|tid| self.ledger.deals_named(&tid.to_string()).map(|mut found| found.pop()));
-        let Some(mut deal) = named.unwrap_or_else(|| self.ledger.last_deal(conv))?.filter(|deal| deal.conv == conv)
+        let Some(mut deal) = named
+            .unwrap_or_else(|| self.ledger.last_deal(conv))?
+            .filter(|deal| deal.conv == conv && deal.agent.is_none())
         else {
             return Ok(());
         };
@@ -237,6 +250,7 @@ impl Dealer {
 
     /// Saves a deal. `has_news` passes it to the keeper too.
     pub(super) fn save_deal(&mut self, deal: &Deal, has_news: bool) -> Result<(), DiskError> {
+        self.rebook(deal)?;
         self.keep(deal, has_news);
         self.ledger.save_deal(deal)
     }
@@ -248,19 +262,28 @@ impl Dealer {
             self.settling.kept.remove(&deal.deal_id);
             return;
         };
-        let is_unpaid = !progress.done
-            && progress.stage < Milestone::Active
-            && progress.trail.iter().all(|fact| fact.side != Some(deal.side));
-        let deposit =
-            deal.ticket().ok().flatten().filter(|_| is_unpaid).map(|ticket| ticket.deposits[deal.side as usize]);
+        let is_unpaid =
+            progress.stage < Milestone::Active && progress.trail.iter().all(|fact| fact.side != Some(deal.side));
+        let deposit = deal
+            .ticket()
+            .ok()
+            .flatten()
+            .filter(|_| !progress.done)
+            .map(|ticket| Kept { deposit: ticket.deposits[deal.side as usize], is_unpaid });
         self.settling.kept.insert(deal.deal_id.clone(), deposit);
         if has_news {
-            self.outputs.push(Output::Keeper(Errand::Keep(Box::new(deal.clone()))));
+            self.outputs.push(Output::Keeper(Errand::Keep(vec![deal.clone()])));
         }
     }
 
     pub(super) fn start_settle(&mut self, ticket: super::Ticket, asked: &Settle) -> Result<(), Stop> {
         let deal = self.find_deal(&asked.tid)?;
+        if asked.price.is_some() && self.agent.is_some() {
+            return Err(super::limits::refused("agreed_price", "an agent settles only at the oracle's price"));
+        }
+        if deal.agent.is_some() {
+            return Err(Error::new("no_settlement", "this is an agent's deal, and its own handset settles it").into());
+        }
         let (Some(tid), Some(terms)) = (deal.tid, &deal.untrusted_text.terms) else {
             return Err(Error::new("wrong_state", "this deal is not confirmed yet; see `odw deals`").into());
         };

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Dealer, Stop,
     jobs::{Stage, refusal},
+    limits::Intent,
     line::Line,
     requests::{Parked, wait_of},
 };
@@ -32,6 +33,10 @@ pub struct Taking {
     seen: Vec<Seq>,
     /// Why the last of them made no deal.
     miss: Option<String>,
+    /// The refusal, if a limit was why.
+    refusal: Option<Box<Reply>>,
+    /// Whether a person has approved this take.
+    is_approved: bool,
     #[serde(skip)]
     pub until: Millis,
 }
@@ -54,7 +59,7 @@ impl Taking {
             "closed" => return Err(no_deal("closed", "the line closed before the hit arrived")),
             _ => return Err(refusal(reject)),
         };
-        if wanted { Ok(Self { miss: Some(why.into()), ..self }) } else { Err(no_deal("missed", why)) }
+        if wanted { Ok(Self { miss: Some(why.into()), refusal: None, ..self }) } else { Err(no_deal("missed", why)) }
     }
 
     /// The price to deal at, or why this quote will not do.
@@ -93,7 +98,22 @@ impl Dealer {
         let until = self.now + wait_of(take.wait, WAIT_DEFAULT_MS)?;
         let product = self.product_for(parked, conv, &take.set)?;
         let (qty, limit, pinned) = (take.qty.0, limit.0, take.quote_seq);
-        Ok((conv, Stage::Looking(Taking { side, qty, limit, product, pinned, seen: Vec::new(), miss: None, until })))
+        self.check_best_case(conv, &product, side, qty, limit)?;
+        Ok((
+            conv,
+            Stage::Looking(Taking {
+                side,
+                qty,
+                limit,
+                product,
+                pinned,
+                seen: Vec::new(),
+                miss: None,
+                refusal: None,
+                is_approved: false,
+                until,
+            }),
+        ))
     }
 
     /// Hits their quote if it will do. `Ok(None)` means to go on waiting.
@@ -110,15 +130,12 @@ impl Dealer {
         match live.filter(wanted).filter(|_| may_look) {
             Some(live) if live.quote.firm => {
                 taking.seen.push(live.seq);
-                match taking.price(live) {
-                    Ok(price) => {
-                        let (verb, body) = (
-                            if taking.side == Side::Buy { Verb::Mine } else { Verb::Yours },
-                            object! {"quote_seq": live.seq},
-                        );
-                        self.check_deposit(conv, &taking.product, taking.side, taking.qty, price)?;
-                        return Ok(Some(self.send(conv, verb, body, None)?));
-                    }
+                match taking.price(live).map(|price| (price, live.seq)) {
+                    Ok((price, quote)) => match self.hit(conv, taking, quote, price) {
+                        // The next quote may be inside the limit that this one is outside.
+                        Err(Stop::Answered(reply)) if reply.outcome == Outcome::Refused => taking.refusal = Some(reply),
+                        sent => return sent.map(Some),
+                    },
                     Err(why) => taking.miss = Some(why),
                 }
             }
@@ -127,8 +144,27 @@ impl Dealer {
         }
         if taking.seen.len() >= LOOKS_MAX_QUOTES || taking.pinned.is_some() || self.now >= taking.until {
             let nothing = if taking.pinned.is_some() { "that quote is not live" } else { "they showed no firm quote" };
-            return Err(no_deal("no_quote", taking.miss.as_deref().unwrap_or(nothing)));
+            return Err(taking
+                .refusal
+                .take()
+                .map_or_else(|| no_deal("no_quote", taking.miss.as_deref().unwrap_or(nothing)), Stop::Answered));
         }
         Ok(None)
+    }
+
+    fn hit(&mut self, conv: ConvId, taking: &mut Taking, quote: Seq, price: Amount) -> Result<Signature, Stop> {
+        let on_our_side = |price| [Side::Buy, Side::Sell].map(|side| (side == taking.side).then_some(price));
+        let intent =
+            Intent { conv, product: &taking.product, qty: taking.qty, prices: on_our_side(price), until: None };
+        let risk = self.check_limits(&intent)?;
+        if let Some(risk) = risk.as_ref().filter(|_| !taking.is_approved) {
+            taking.is_approved = self.check_approval(&intent, risk.usd, on_our_side(taking.limit))?;
+        }
+        Ok(self.send(
+            conv,
+            if taking.side == Side::Buy { Verb::Mine } else { Verb::Yours },
+            object! {"quote_seq": quote},
+            risk,
+        )?)
     }
 }

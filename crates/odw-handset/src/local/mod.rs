@@ -43,10 +43,14 @@ pub fn socket_path(folder: &Path) -> Result<PathBuf, Error> {
 }
 
 impl Order {
-    /// Reads a method and its parameters. `id` and `detach` may stand beside any method's own.
+    /// Reads a method and its parameters. `id` or `token`, and `detach`, may stand beside any method's own.
     pub fn from_call(method: &str, mut params: Map<String, Value>) -> Result<Self, Error> {
         let mut take = |name| params.remove(name).unwrap_or_default();
-        let id = serde_json::from_value(take("id")).map_err(|_| Error::usage("`id` must be a string"))?;
+        let mut text = |name| {
+            serde_json::from_value::<Option<String>>(take(name))
+                .map_err(|_| Error::usage(format!("`{name}` must be a string")))
+        };
+        let (id, token) = (text("id")?, text("token")?);
         let detach: Option<bool> =
             serde_json::from_value(take("detach")).map_err(|_| Error::usage("`detach` must be true or false"))?;
         let request: Request =
@@ -54,12 +58,12 @@ impl Order {
                 let unknown = error.to_string().starts_with(&format!("unknown variant `{method}`"));
                 Error::new(if unknown { "no_such_method" } else { "usage" }, error)
             })?;
-        Ok(Self { request, id, detach: detach.unwrap_or(false) })
+        Ok(Self { request, id_is_token: token.is_some(), id: token.or(id), detach: detach.unwrap_or(false) })
     }
 
     fn to_call(&self) -> Value {
         let mut call = json!(self.request);
-        call["params"]["id"] = json!(self.id);
+        call["params"][if self.id_is_token { "token" } else { "id" }] = json!(self.id);
         call["params"]["detach"] = json!(self.detach);
         call
     }

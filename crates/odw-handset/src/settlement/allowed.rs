@@ -50,6 +50,8 @@ pub struct ChainSettings {
     pub feeds: BTreeMap<String, B256>,
     /// How many blocks make one final. With none, the chain says.
     pub confirmations: Option<u64>,
+    /// The most that the wallet pays for a unit of gas, in gwei. Above it, the keeper waits and tells you.
+    pub max_gas_price_gwei: u64,
 }
 
 fn not_allowed(problem: impl std::fmt::Display) -> Error {
@@ -71,6 +73,8 @@ impl ChainSettings {
             hermes_key: None,
             feeds: BTreeMap::new(),
             confirmations: None,
+            // Polygon's coin is cheap, and its ordinary prices are high.
+            max_gas_price_gwei: if chain_id == 137 { 5_000 } else { 500 },
         };
         if let Some((_, usdc)) = known {
             settings.allow_token("USDC", usdc).await?;
@@ -97,6 +101,11 @@ impl ChainSettings {
     /// A client of the provider.
     pub fn provider(&self) -> Result<Rpc, Error> {
         Ok(Rpc::new(self.rpc.clone())?)
+    }
+
+    /// What sends `wallet`'s transactions, keeping its note in `folder`.
+    pub fn sender(&self, rpc: Rpc, wallet: odw_chain::Wallet, folder: &std::path::Path) -> odw_chain::Sender {
+        odw_chain::Sender::new(rpc, wallet, self.chain_id, self.max_gas_price_gwei, folder)
     }
 
     /// A client of the price service.

@@ -25,7 +25,7 @@ impl Keeper {
         if asked.price.is_none() {
             for (side, signature) in [(deal.side, &asked.signature), (deal.side.opposite(), &asked.their_signature)] {
                 let Some(signature) = signature else { continue };
-                self.check_signature(tid, side, self.cases[&tid].ticket.digest(), signature).await?;
+                let signature = self.checked(tid, side, self.cases[&tid].ticket.digest(), signature).await?;
                 self.case(tid).signatures[side as usize] = Some(signature.clone());
                 self.report(Report::Signature(deal.deal_id.clone(), side, signature.clone())).await;
             }
@@ -41,7 +41,9 @@ impl Keeper {
                 }
             }
             let case = self.case(tid);
-            case.progress.authorised |= asked.send && case.is_unfunded(&head);
+            if asked.send && case.is_unfunded(&head) {
+                (case.progress.insisted, case.progress.authorised, case.progress.was_authorised) = (true, true, true);
+            }
             let summary =
                 |next: &str| sent.iter().map(|what| format!("Sent: {what}. ")).collect::<String>() + next + ".";
             let Some(Move { what, call, .. }) = planned? else {
@@ -84,11 +86,13 @@ impl Keeper {
         }
     }
 
-    async fn check_signature(&self, tid: Tid, side: Side, digest: B256, signature: &Bytes) -> Result<(), Error> {
+    /// The signature in the form that the contract takes, if that side's wallet made it.
+    async fn checked(&self, tid: Tid, side: Side, digest: B256, signature: &Bytes) -> Result<Bytes, Error> {
         let wallet = self.cases[&tid].ticket.wallets[side as usize];
-        let is_good = self.rpc.accepts(wallet, digest, signature).await?;
+        let signature = odw_chain::as_contracts_take_it(digest, signature, wallet);
+        let is_good = self.rpc.accepts(wallet, digest, &signature).await?;
         if is_good {
-            Ok(())
+            Ok(signature)
         } else {
             Err(Error::new("bad_signature", format!("wallet {wallet} did not sign this; nothing was sent")))
         }
@@ -108,7 +112,7 @@ impl Keeper {
             .clone()
             .or(own)
             .ok_or_else(|| Error::usage("your wallet must sign the price: add --typed-data, then --signature"))?;
-        self.check_signature(tid, *side, digest, &ours).await?;
+        let ours = self.checked(tid, *side, digest, &ours).await?;
         let Some(theirs) = asked.their_signature.clone() else {
             let units = ticket.payouts(price).unwrap_or_default()[*side as usize];
             let paid = self.chain.show(odw_chain::Deposit { units, ..ticket.deposits[*side as usize] });
@@ -119,9 +123,14 @@ impl Keeper {
             );
             return Ok(Err(Reply { signature: Some(ours.to_string()), ..Reply::ok(message) }));
         };
-        self.check_signature(tid, side.opposite(), digest, &theirs).await?;
+        let theirs = self.checked(tid, side.opposite(), digest, &theirs).await?;
         let (buyer, seller) = if *side == Side::Buy { (ours, theirs) } else { (theirs, ours) };
         let call = Transaction::call(ticket.contract, &settleAgreedCall::from((fields, price, buyer, seller)));
-        Ok(Ok(Move { what: format!("settle at the agreed price of {shown}"), call, is_theirs_first: false }))
+        Ok(Ok(Move {
+            what: format!("settle at the agreed price of {shown}"),
+            call,
+            is_theirs_first: false,
+            needs_a_person: false,
+        }))
     }
 }

@@ -37,8 +37,8 @@ pub const STEP_MAX_SENDS: u32 = 5;
 /// Work for the keeper.
 #[derive(Debug)]
 pub enum Errand {
-    /// A deal to see through, or one that has gained a signature.
-    Keep(Box<Deal>),
+    /// Deals to see through, or that have gained a signature.
+    Keep(Vec<Deal>),
     /// Check what a deal would rely on.
     Survey(Need),
     /// A person's `odw settle`, to answer under this ticket.
@@ -67,12 +67,20 @@ pub struct Case {
     pub ticket: Ticket,
     pub signatures: [Option<Bytes>; 2],
     pub position: Position,
+    /// Why the position could not be read at the last look.
+    unread: Option<Error>,
     pub progress: Progress,
     reported: Progress,
     /// The step in hand, since when, and how often it has been sent.
     due: Option<(String, Instant, u32)>,
     /// The block at which there was first nothing left to do.
     done_at: Option<u64>,
+}
+
+impl Case {
+    fn stall(&mut self, error: &Error) {
+        (self.progress.next, self.progress.needs_you) = (error.message.clone(), true);
+    }
 }
 
 type FirstTick = Result<Option<Tick>, Error>;
@@ -105,7 +113,7 @@ impl Keeper {
     ) -> Result<Self, Error> {
         let rpc = chain.provider()?;
         Ok(Self {
-            sender: wallet.map(|wallet| Sender::new(rpc.clone(), wallet, chain.chain_id, folder)),
+            sender: wallet.map(|wallet| chain.sender(rpc.clone(), wallet, folder)),
             follower: Follower::new(rpc.clone(), chain.confirmations),
             hermes: chain.price_service()?,
             chain,
@@ -125,11 +133,13 @@ impl Keeper {
             tokio::select! {
                 errand = errands.recv() => match errand {
                     None => return,
-                    Some(Errand::Keep(deal)) => {
+                    Some(Errand::Keep(deals)) => {
                         // A deal on another chain or wallet waits, untouched, for a profile that is set to it again.
-                        if let Err(error) = self.adopt(&deal) && let Some(settlement) = deal.settlement {
-                            let progress = Progress { next: error.message, needs_you: true, ..settlement.progress };
-                            self.report(Report::Progress(deal.deal_id, Box::new(progress))).await;
+                        for deal in deals {
+                            if let Err(error) = self.adopt(&deal) && let Some(settlement) = deal.settlement {
+                                let progress = Progress { next: error.message, needs_you: true, ..settlement.progress };
+                                self.report(Report::Progress(deal.deal_id, Box::new(progress))).await;
+                            }
                         }
                         next_round = tokio::time::Instant::now();
                     }
@@ -146,7 +156,7 @@ impl Keeper {
                 () = tokio::time::sleep_until(next_round), if !self.cases.is_empty() => {
                     if let Err(error) = self.round().await {
                         for case in self.cases.values_mut().filter(|case| case.done_at.is_none()) {
-                            case.progress.next.clone_from(&error.message);
+                            case.stall(&error);
                         }
                     }
                     self.report_progress().await;
@@ -197,6 +207,7 @@ impl Keeper {
             ticket,
             signatures: [None, None],
             position: Position::default(),
+            unread: None,
             progress: settlement.progress.clone(),
             reported: settlement.progress.clone(),
             due: None,
@@ -224,14 +235,40 @@ impl Keeper {
         let head = self.rpc.block(At::Latest).await?;
         if self.followed != Some(head.hash) {
             for case in self.cases.values_mut() {
-                case.position = case.ticket.position(&self.rpc, At::Number(head.number)).await?;
+                let read = case.ticket.position(&self.rpc, At::Number(head.number)).await;
+                case.unread = read.map(|position| case.position = position).err().map(Error::from);
             }
             // The trail is for the record. Money must not wait on a provider that will not serve logs.
-            if self.follow(&head).await.is_ok_and(|is_caught_up| is_caught_up) {
+            if self.follow(&head).await.is_ok_and(|is_caught_up| is_caught_up)
+                && self.cases.values().all(|case| case.unread.is_none())
+            {
                 self.followed = Some(head.hash);
             }
         }
+        self.weigh(&head);
         Ok((head, is_clear))
+    }
+
+    /// Decides afresh which unfunded deals fit the escrow limit, oldest first, beside all that is put up or insisted on.
+    fn weigh(&mut self, head: &Block) {
+        let mut cases: Vec<_> = self.cases.values_mut().collect();
+        let is_open_to_choice =
+            |case: &Case| case.is_unfunded(head) && !case.progress.insisted && case.unread.is_none();
+        cases.sort_by_key(|case| (is_open_to_choice(case), !case.progress.authorised, case.struck_at));
+        let mut committed = BTreeMap::<Address, U256>::new();
+        for case in cases {
+            let (deposit, is_choice) = (case.deposit(), is_open_to_choice(case));
+            let total = committed.entry(deposit.token).or_default();
+            let with_this = total.saturating_add(deposit.units);
+            let limit = self.chain.token_at(deposit.token).and_then(|(_, token)| token.escrow_limit);
+            let fits = limit.is_some_and(|limit| odw_chain::amount_of(with_this, deposit.decimals) <= limit);
+            case.progress.authorised =
+                if is_choice { fits } else { case.progress.authorised || case.progress.insisted };
+            case.progress.was_authorised |= case.progress.authorised;
+            if case.is_committed(head) || case.unread.is_some() {
+                *total = with_this;
+            }
+        }
     }
 
     async fn follow(&mut self, head: &Block) -> Result<bool, Error> {
@@ -259,9 +296,7 @@ impl Keeper {
         let (head, mut is_clear) = self.look().await?;
         for tid in Vec::from_iter(self.cases.keys().copied()) {
             let planned = self.review(tid, &head).await;
-            let Ok(Some(planned)) =
-                planned.inspect_err(|error| self.case(tid).progress.next.clone_from(&error.message))
-            else {
+            let Ok(Some(planned)) = planned.inspect_err(|error| self.case(tid).stall(error)) else {
                 continue;
             };
             let courtesy =
@@ -275,6 +310,7 @@ impl Keeper {
                 () if case.is_unfunded(&head) && !case.progress.authorised => {
                     Some(format!("This deal is beyond your escrow limit, so it waits for `odw settle {id} --send`"))
                 }
+                () if planned.needs_a_person => Some(format!("`odw settle {id} --send` will {}", planned.what)),
                 () if *sends >= STEP_MAX_SENDS => {
                     Some(format!("The step to {} keeps failing; `odw settle {id} --send` tries again", planned.what))
                 }
@@ -310,15 +346,8 @@ impl Keeper {
 
     /// Brings a deal's progress up to date, and returns the transaction that it needs next, if any.
     pub(super) async fn review(&mut self, tid: Tid, head: &Block) -> Result<Option<Move>, Error> {
-        let deposit = self.cases[&tid].deposit();
-        let limit = self.chain.token_at(deposit.token).and_then(|(_, token)| token.escrow_limit);
-        let others = self.cases.values().filter(|other| {
-            other.ticket.tid != tid && other.deposit().token == deposit.token && other.is_committed(head)
-        });
-        let units = others.map(|other| other.deposit().units).fold(deposit.units, U256::saturating_add);
         let case = self.case(tid);
-        case.progress.authorised |=
-            case.is_unfunded(head) && limit.is_some_and(|limit| odw_chain::amount_of(units, deposit.decimals) <= limit);
+        let deposit = case.unread.clone().map_or(Ok(case.deposit()), Err)?;
         let Case { position, side, .. } = *case;
         let payout = case
             .ticket

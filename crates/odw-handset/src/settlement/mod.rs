@@ -8,6 +8,7 @@ pub(crate) mod products;
 mod survey;
 mod wallet;
 
+pub(crate) use allowed::underlying_of;
 pub use allowed::{AllowedToken, ChainSettings};
 pub use keeper::{Errand, Report};
 pub use products::required;

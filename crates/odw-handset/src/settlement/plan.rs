@@ -30,10 +30,12 @@ pub struct Move {
     pub call: Transaction,
     /// Whether the other side's keeper is expected to send it, so that ours first gives it time.
     pub is_theirs_first: bool,
+    /// Whether it could cost us money that waiting would not, so that only a person sends it.
+    pub needs_a_person: bool,
 }
 
 fn send(what: impl Into<String>, call: Transaction) -> Step {
-    Step::Send(Move { what: what.into(), call, is_theirs_first: false })
+    Step::Send(Move { what: what.into(), call, is_theirs_first: false, needs_a_person: false })
 }
 
 impl Case {
@@ -58,7 +60,12 @@ impl Case {
 
     /// A step that either side may send.
     fn shared(&self, what: &str, call: Transaction) -> Step {
-        Step::Send(Move { what: what.into(), call, is_theirs_first: self.ticket.leader() != self.side })
+        Step::Send(Move {
+            what: what.into(),
+            call,
+            is_theirs_first: self.ticket.leader() != self.side,
+            needs_a_person: false,
+        })
     }
 }
 
@@ -91,6 +98,7 @@ impl Keeper {
                     (Ticket::price_of(position.price).as_price(), self.chain.show(Deposit { units, ..owed }));
                 Step::Done(format!("Settled at {price}: you put up {} and got {paid}", self.chain.show(case.deposit())))
             }
+            (Phase::Cancelled, _) if !position.funded[*side as usize] => self.plan_release(case, head).await?,
             (Phase::Cancelled | Phase::Void, _) => {
                 Step::Done("Ended without settlement; any deposit of yours is back".into())
             }
@@ -115,11 +123,11 @@ impl Keeper {
     async fn plan_release(&self, case: &Case, head: &Block) -> Result<Step, Error> {
         let (_, allowance) = case.ticket.means(&self.rpc, case.side, At::Number(head.number)).await?;
         let pending = self.sum_for_contract(case, |other| other.progress.authorised && other.is_unfunded(head));
-        let ever = self.sum_for_contract(case, |other| other.progress.authorised);
-        if case.progress.authorised && pending < allowance && allowance <= ever {
+        let ever = self.sum_for_contract(case, |other| other.progress.was_authorised);
+        if case.progress.was_authorised && pending < allowance && allowance <= ever {
             return Ok(self.approval(case, pending));
         }
-        Ok(Step::Done("NOT FUNDED in time, so nothing moved on chain. The signed deal stands between you".into()))
+        Ok(Step::Done("NOT FUNDED in time by both, so it did not settle; any deposit of yours is back. The signed deal stands between you".into()))
     }
 
     async fn plan_funding(&mut self, case: &Case, head: &Block) -> Result<Step, Error> {
@@ -199,9 +207,19 @@ impl Keeper {
             )));
         }
         let id = case.ticket.tid.short();
-        let unpriced = match self.settlement_price(ticket.feedId, ticket.expiry).await? {
-            None => "The oracle has no price since expiry yet",
-            Some(tick) => {
+        let (may_void, void) = (
+            head.timestamp > ticket.expiry + VOID_AFTER_SECONDS,
+            Transaction::call(to, &collar::voidDealCall { ticket: ticket.clone() }),
+        );
+        let unpriced = match self.settlement_price(ticket.feedId, ticket.expiry).await {
+            // There may be a price that we cannot see, and it may be in our favour.
+            Err(error) if may_void => {
+                let what = format!("void the deal, whose price cannot be fetched ({error})");
+                return Ok(Step::Send(Move { what, call: void, is_theirs_first: false, needs_a_person: true }));
+            }
+            Err(error) => return Ok(Step::Blocked(format!("The settlement price cannot be fetched: {error}"))),
+            Ok(None) => "The oracle has no price since expiry yet",
+            Ok(Some(tick)) => {
                 let value = self
                     .rpc
                     .view(ticket.oracle, IPyth::getUpdateFeeCall { update: tick.update.clone() }, At::Latest)
@@ -217,11 +235,8 @@ impl Keeper {
                 "The oracle refuses the price that Hermes gave"
             }
         };
-        Ok(match head.timestamp > ticket.expiry + VOID_AFTER_SECONDS {
-            true => send(
-                "void the deal, which has had no price for 30 days",
-                Transaction::call(to, &collar::voidDealCall { ticket }),
-            ),
+        Ok(match may_void {
+            true => send("void the deal, which has had no price for 30 days", void),
             false => Step::Wait(format!("{unpriced}; `odw settle {id} --price P` settles at one that you both sign")),
         })
     }

@@ -68,11 +68,27 @@ impl Profile {
     pub async fn link(&mut self, key: &SecretKey, address: Address, signature: &[u8]) -> Result<(), Error> {
         let message = self.link_message(key, address);
         let link = EvmLink::digest(&message);
+        let signature = &odw_chain::as_contracts_take_it(link, signature, address);
+        if self.settings.wallet.is_some_and(|old| old.address != address) {
+            self.check_nothing_is_settling()?;
+        }
         RelayClient::new(self.settings.relay.clone())?
             .register("evmlink", &EvmLink::sign(message, key, signature))
             .await?;
         self.settings.wallet = Some(LinkedWallet { address, link });
         self.save()
+    }
+
+    /// Refuses a change of wallet or chain that would leave a deal without its keeper.
+    pub fn check_nothing_is_settling(&self) -> Result<(), Error> {
+        let settling = self.ledger()?.settling_deals()?;
+        match settling.iter().find(|deal| deal.settlement.as_ref().is_some_and(|on| !on.progress.done)) {
+            Some(deal) => Err(Error::new(
+                "settling",
+                format!("deal {} is still settling by the present wallet and chain; let it end first", deal.short_id()),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Links a wallet whose key we hold.

@@ -76,6 +76,7 @@ pub struct Exchange {
     progress: Arc<Progress>,
     rate_limit: u32,
     calls: Windows<PublicKey>,
+    notes: Windows<(PublicKey, PublicKey)>,
     lines: HashMap<ConvId, Line>,
     seats: HashMap<PublicKey, Seat>,
     /// Conversations whose journal row lags, with the first log row that it lacks and that row's time.
@@ -103,6 +104,7 @@ impl Exchange {
             progress,
             rate_limit: config.rate_limit,
             calls: Windows::new(config.edge_limit),
+            notes: Windows::new(odw_protocol::limits::RATE_DEFAULT_FRAMES),
             lines: HashMap::new(),
             seats: HashMap::new(),
             lagging: VecDeque::new(),

@@ -60,7 +60,9 @@ impl Exchange {
             }
             Post::Halt(halt) => {
                 let standing = self.registry.standing(&self.journal, halt.agent_pk, self.now)?;
-                standing.filter(|standing| standing.supervisor == Some(signer)).ok_or(Refusal::NotSupervisor)?;
+                // An agent may halt itself, as it may in a conversation, and can never lift.
+                let may = |supervisor: &PublicKey| *supervisor == signer || halt.halted && signer == halt.agent_pk;
+                standing.and_then(|standing| standing.supervisor).filter(may).ok_or(Refusal::NotSupervisor)?;
                 self.halt_agent(halt.agent_pk, halt.halted)?;
             }
             Post::Revoke(revoke) => {

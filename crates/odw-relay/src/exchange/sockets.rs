@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    ConvId, PublicKey, Refusal, Seq, Standing,
+    Ciphertext, ConvId, PublicKey, Refusal, Seq, Standing,
+    limits::NOTE_MAX_BYTES,
     message::{FromRelay, Presence, Sync},
 };
 use tokio::sync::oneshot;
@@ -51,7 +52,7 @@ impl Exchange {
     }
 
     pub fn connect(&mut self, socket: Arc<Socket>) -> Result<(), DiskError> {
-        let agents = if socket.supervise { self.registry.agents_of(&self.journal, socket.pk)? } else { Vec::new() };
+        let agents = if socket.supervise { self.journal.agents_of(socket.pk)? } else { Vec::new() };
         let open: BTreeSet<_> = agents.into_iter().chain([socket.pk]).flat_map(|key| self.open_lines(key)).collect();
         let convs = open.into_iter().map(|conv| self.sync(conv)).collect::<Result<_, _>>()?;
         self.tell(&socket, &FromRelay::Welcome { convs });
@@ -104,6 +105,27 @@ impl Exchange {
                 self.announcements.push((Arc::clone(socket), (&message).into()));
             }
         }
+    }
+
+    /// Passes a sealed note from an agent to its supervisor, or back. Any other is dropped, as is a flood of them.
+    pub fn pass_note(&mut self, from: PublicKey, to: PublicKey, note: Ciphertext) -> Result<(), DiskError> {
+        let [sender, recipient] = self.standings([from, to])?;
+        let is_upward = sender.supervisor == Some(to);
+        if (is_upward || recipient.supervisor == Some(from))
+            && note.ct.len() <= NOTE_MAX_BYTES
+            && self.notes.admit((from, to), self.now).is_ok()
+        {
+            let item =
+                Item::from(&FromRelay::Presence(Presence { pk: Some(from), note: Some(note), ..Presence::default() }));
+            let sockets = self
+                .seats
+                .get(&to)
+                .into_iter()
+                .flat_map(|seat| &seat.sockets)
+                .filter(|socket| socket.supervise || !is_upward);
+            self.announcements.extend(sockets.map(|socket| (Arc::clone(socket), item.clone())));
+        }
+        Ok(())
     }
 
     /// Where a conversation stands. With a `reader`, only for its parties and their supervisors.

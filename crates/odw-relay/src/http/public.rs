@@ -124,6 +124,8 @@ pub(super) struct DirectoryQuery {
     /// A dealing code, or `code/handle`.
     code: Option<String>,
     pk: Option<PublicKey>,
+    /// The start of a code; `code/` gives a desk's agents.
+    prefix: Option<String>,
 }
 
 pub(super) async fn directory(
@@ -135,7 +137,7 @@ pub(super) async fn directory(
         let keys = match (query.pk, query.code) {
             (Some(pk), _) => Page { rows: vec![pk], next: None },
             (None, Some(code)) => Page { rows: journal.holder(&code)?.into_iter().collect(), next: None },
-            (None, None) => page(journal.names(&query.after.unwrap_or_default())?),
+            (None, None) => page(journal.names(&query.prefix.unwrap_or_default(), &query.after.unwrap_or_default())?),
         };
         let rows = keys.rows.into_iter().filter_map(|pk| journal.listing(pk).transpose());
         Ok(Page { rows: rows.collect::<Result<_, _>>()?, next: keys.next })

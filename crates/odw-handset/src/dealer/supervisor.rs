@@ -1,0 +1,217 @@
+//! An operator's side of supervision: the heartbeat, its agents' reports, and halting them.
+
+use std::collections::BTreeMap;
+
+use odw_disk::DiskError;
+use odw_protocol::{
+    ConvId, Json, Millis, PublicKey,
+    document::{Document, Posture},
+    object,
+    verb::Verb,
+};
+
+use super::{
+    Dealer, Link, Output, Query, Stop, Ticket,
+    channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note},
+    jobs::Stage,
+};
+use crate::{
+    Error,
+    api::{AgentReport, AgentView, Halt, Happening, Reply},
+    chores::Chore,
+    policy::{Decision, Papers, Policy},
+};
+
+#[derive(Debug)]
+struct Ward {
+    papers: Papers,
+    report: Option<AgentReport>,
+    /// Signed decisions, by the id that they answer, until the agent stops asking.
+    decisions: BTreeMap<String, String>,
+}
+
+/// Our agents.
+#[derive(Debug, Default)]
+pub struct Wards {
+    all: BTreeMap<PublicKey, Ward>,
+    posture: Option<String>,
+    pub next_beat: Option<Millis>,
+}
+
+impl Wards {
+    pub fn load(ledger: &crate::Ledger) -> Result<Self, DiskError> {
+        let mut wards = Self { posture: ledger.fact("posture")?, ..Self::default() };
+        ledger.fact::<Vec<Papers>>("agents")?.into_iter().for_each(|papers| wards.put(papers));
+        Ok(wards)
+    }
+
+    fn put(&mut self, papers: Papers) {
+        let report = self.all.remove(&papers.policy.agent_pk).and_then(|ward| ward.report);
+        self.all.insert(papers.policy.agent_pk, Ward { papers, report, decisions: BTreeMap::new() });
+    }
+
+    pub fn papers(&self, agent: PublicKey) -> Option<&Papers> {
+        self.all.get(&agent).map(|ward| &ward.papers)
+    }
+
+    pub fn keys(&self) -> Vec<PublicKey> {
+        self.all.keys().copied().collect()
+    }
+
+    fn named(&self, typed: &str) -> Result<&Papers, Error> {
+        self.all
+            .values()
+            .map(|ward| &ward.papers)
+            .find(|papers| papers.answers_to(typed))
+            .ok_or_else(|| Papers::no_such_agent(typed))
+    }
+}
+
+impl Dealer {
+    pub(super) fn beat(&mut self) {
+        if self.wards.all.is_empty() || !matches!(self.link, Link::CatchingUp | Link::Live) {
+            self.wards.next_beat = None;
+        } else if self.wards.next_beat.is_none_or(|due| due <= self.now) {
+            self.wards.next_beat = Some(self.now + HEARTBEAT_EVERY_MS);
+            self.wards.keys().into_iter().for_each(|agent| self.send_heartbeat(agent));
+        }
+    }
+
+    fn send_heartbeat(&mut self, agent: PublicKey) {
+        let ward = &self.wards.all[&agent];
+        let lacks_papers = ward.report.as_ref().is_none_or(|report| report.policy_ts < ward.papers.policy.ts);
+        let (papers, decisions) =
+            (lacks_papers.then(|| Box::new(ward.papers.clone())), ward.decisions.values().cloned().collect());
+        let beat = Heartbeat { ts: self.relay_now(), posture: self.wards.posture.clone(), papers, decisions };
+        self.send_note(&ward.papers.policy.clone(), &Note::Heartbeat(beat));
+    }
+
+    pub(super) fn receive_agent_report(
+        &mut self,
+        agent: PublicKey,
+        report: AgentReport,
+        wants_heartbeat: bool,
+    ) -> Result<(), DiskError> {
+        let is_newer =
+            |ward: &&mut Ward| ward.report.as_ref().is_none_or(|old| old.ts <= report.ts + HEARTBEAT_EVERY_MS);
+        let Some(ward) = self.wards.all.get_mut(&agent).filter(is_newer) else { return Ok(()) };
+        ward.decisions.retain(|id, _| report.waiting.iter().any(|waiting| waiting.id == *id));
+        let known = ward.report.replace(report.clone()).map(|old| old.waiting).unwrap_or_default();
+        let handle = ward.papers.policy.handle.clone();
+        for waiting in report.waiting.iter().filter(|waiting| !known.contains(waiting)) {
+            self.note(ConvId([0; 8]), Happening::Approval, false, report.ts, |event| {
+                event.message = format!("Agent {handle} waits for you; `odw approve` shows what for.");
+                (event.counterparty, event.untrusted_text.text) = (agent, Some(waiting.what.clone()));
+            })?;
+        }
+        if wants_heartbeat {
+            self.send_heartbeat(agent);
+        }
+        Ok(())
+    }
+
+    /// Takes a policy, a posture or a decision. Only the operator's own signature is accepted, so a client of the
+    /// socket cannot widen an agent's powers without the passphrase.
+    pub(super) fn instruct(&mut self, signed: &str) -> Result<Reply, Stop> {
+        self.settings.check_is_desk()?;
+        let (own, document) = (self.key.public(), signed.parse::<Json>().map_err(Error::usage)?);
+        let unsigned =
+            || Error::new("bad_signature", "that is not a policy, posture or decision that this desk signed");
+        let agent = match document.get("v").and_then(Json::as_str) {
+            Some(Policy::V) => {
+                let papers = Some(Papers::try_from(signed.to_owned())?)
+                    .filter(|papers| papers.policy.operator_pk == own)
+                    .ok_or_else(unsigned)?;
+                let agent = papers.policy.agent_pk;
+                if self.wards.papers(agent).is_some_and(|held| held.policy.ts > papers.policy.ts) {
+                    return Err(Error::new("stale_document", "a later policy has replaced that one").into());
+                }
+                self.wards.put(papers);
+                self.ledger
+                    .set_fact("agents", &self.wards.all.values().map(|ward| &ward.papers).collect::<Vec<_>>())?;
+                self.look_up(Query::Key(agent));
+                agent
+            }
+            Some(Posture::V) => {
+                Posture::verify(&document).ok().filter(|posture| posture.operator_pk == own).ok_or_else(unsigned)?;
+                (self.wards.posture, self.wards.next_beat) = (Some(signed.into()), None);
+                self.ledger.set_fact("posture", &self.wards.posture)?;
+                return Ok(Reply::ok("The posture goes to every agent."));
+            }
+            _ => {
+                let decision = Decision::verify(&document)
+                    .ok()
+                    .filter(|decision| decision.operator_pk == own)
+                    .ok_or_else(unsigned)?;
+                self.wards
+                    .all
+                    .get_mut(&decision.agent_pk)
+                    .ok_or_else(unsigned)?
+                    .decisions
+                    .insert(decision.id, signed.into());
+                decision.agent_pk
+            }
+        };
+        self.send_heartbeat(agent);
+        Ok(Reply::ok(match self.current_report(agent) {
+            Some(_) => "It is on its way to the agent.",
+            None => "The agent's handset is not running; this reaches it when both handsets are.",
+        }))
+    }
+
+    fn current_report(&self, agent: PublicKey) -> Option<&AgentReport> {
+        self.wards
+            .all
+            .get(&agent)?
+            .report
+            .as_ref()
+            .filter(|report| self.relay_now().saturating_sub(report.ts) <= 2 * HEARTBEAT_EVERY_MS)
+    }
+
+    pub(super) fn agent_views(&self) -> Result<Vec<AgentView>, DiskError> {
+        let view = |(pk, ward): (&PublicKey, &Ward)| {
+            let (halted, revoked) =
+                self.ledger.listing(*pk)?.map(|listing| (listing.halted, listing.revoked)).unwrap_or_default();
+            let (handle, papers, report) =
+                (ward.papers.policy.handle.clone(), ward.papers.clone(), self.current_report(*pk).cloned());
+            Ok(AgentView { handle, pk: *pk, papers, halted, revoked, report })
+        };
+        self.wards.all.iter().map(view).collect()
+    }
+
+    pub(super) fn start_revoke(&mut self, ticket: Ticket, agent: &str) -> Result<(), Stop> {
+        self.settings.check_is_desk()?;
+        let papers = Box::new(self.wards.named(agent)?.clone());
+        self.outputs.push(Output::Chore(Some(ticket), Chore::Revoke(papers)));
+        Ok(())
+    }
+
+    /// A desk halts its agents, and an agent halts itself. Returns the job, if it is done by a frame on our own line.
+    pub(super) fn start_halt(&mut self, ticket: Ticket, halt: &Halt) -> Result<Vec<(ConvId, Stage)>, Stop> {
+        let agent = match &halt.agent {
+            Some(typed) => self
+                .settings
+                .check_is_desk()
+                .and_then(|()| self.wards.named(typed))
+                .map(|papers| Some(papers.policy.agent_pk))?,
+            None => None,
+        };
+        let chore = match &halt.line {
+            Some(typed) => match self.find_any_line(typed, true, |line| agent.is_none() || line.ward == agent)? {
+                conv if self.lines[&conv].ward.is_some() || agent.is_some() => Chore::HaltLine(conv, agent),
+                conv => {
+                    let sig =
+                        self.send(conv, Verb::Halt, object! {"scope": "conv", "agent": self.key.public()}, None)?;
+                    return Ok(vec![(conv, Stage::Sent { sig, verb: Verb::Halt, linger: 0 })]);
+                }
+            },
+            None if self.agent.is_some() => Chore::Halt { agents: vec![self.key.public()], all: false },
+            None => Chore::Halt {
+                agents: agent.map_or_else(|| self.wards.keys(), |agent| vec![agent]),
+                all: agent.is_none(),
+            },
+        };
+        self.outputs.push(Output::Chore(Some(ticket), chore));
+        Ok(Vec::new())
+    }
+}

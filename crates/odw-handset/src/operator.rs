@@ -1,0 +1,192 @@
+//! What widens an agent's powers: making it, renewing it, lifting a halt and approving.
+//!
+//! Each needs the operator's key in hand, so each asks for the passphrase. A running handset does none of them for a
+//! client of its socket.
+
+use std::path::{Path, PathBuf};
+
+use odw_chain::Wallet;
+use odw_protocol::{
+    Amount, ConvId, Millis, PublicKey, SecretKey,
+    document::{Agent, Document, Mandate, Posture, check_code},
+};
+
+use crate::{
+    Error, Profile, Settings,
+    chores::Errands,
+    policy::{Decision, Limits, Papers, Policy, posture},
+    profile::AgentSettings,
+    relay_client::RelayClient,
+};
+
+/// What an operator lets an agent do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant {
+    /// Exact instrument names, or `*`.
+    pub instruments: Vec<String>,
+    /// The most that one deal may be worth.
+    pub per_deal_usd: Amount,
+    /// How long the mandate lasts.
+    pub lasts: Millis,
+    /// The private limits.
+    pub limits: Limits,
+}
+
+impl Grant {
+    /// Signs the papers of the agent with this dealing key and this X25519 key.
+    pub fn sign(
+        self,
+        key: &SecretKey,
+        handle: &str,
+        (agent_pk, channel): (PublicKey, PublicKey),
+        now: Millis,
+    ) -> Result<Papers, Error> {
+        let (operator_pk, max_notional_usd, nonce) = (key.public(), self.per_deal_usd.number(), odw_disk::nonce());
+        let mandate = Mandate {
+            operator_pk,
+            agent_pk,
+            instruments: self.instruments,
+            max_notional_usd,
+            valid_until: now + self.lasts,
+            nonce,
+        };
+        let (handle, channel) = (handle.into(), [key.x25519_public(), channel]);
+        Policy { operator_pk, agent_pk, handle, channel, mandate: mandate.sign(key), limits: self.limits, ts: now }
+            .sign(key)
+            .to_string()
+            .try_into()
+    }
+}
+
+/// A desk's profile, with its key unlocked.
+pub struct Operator {
+    profile: Profile,
+    key: SecretKey,
+    relay: RelayClient,
+}
+
+impl Operator {
+    /// Refuses an agent's profile, since an agent has no agents and cannot widen its own powers.
+    pub fn new(profile: Profile, key: SecretKey) -> Result<Self, Error> {
+        profile.settings.check_is_desk()?;
+        Ok(Self { relay: RelayClient::new(profile.settings.relay.clone())?, profile, key })
+    }
+
+    /// Where the homes of a profile's agents are made, unless another place is named.
+    pub fn agents_folder(profile: &Path) -> PathBuf {
+        profile.with_extension("agents")
+    }
+
+    /// Makes an agent's key and profile in `folder`, which holds no key of the operator's, and registers it.
+    /// Give the papers to the operator's handset with [`Request::Instruct`](crate::api::Request::Instruct).
+    pub async fn new_agent(
+        &self,
+        handle: &str,
+        folder: &Path,
+        grant: Grant,
+        on_disconnect: Option<Vec<String>>,
+    ) -> Result<(Profile, Papers), Error> {
+        check_code("handle", handle).map_err(Error::usage)?;
+        if Profile::open(folder).is_ok() {
+            return Err(Error::new(
+                "profile_exists",
+                format!("{} already holds a profile; `odw agent renew` changes an agent's limits", folder.display()),
+            ));
+        }
+        let (desk, now) = (&self.profile.settings, self.relay.status().await?.now);
+        if let Some(symbol) = grant
+            .limits
+            .escrow
+            .keys()
+            .find(|symbol| desk.chain.as_ref().is_none_or(|chain| !chain.tokens.contains_key(*symbol)))
+        {
+            return Err(Error::usage(format!(
+                "{symbol} is not a token that you allow; `odw chain set --token` allows it"
+            )));
+        }
+        // An agent starts unattended, so its key has no passphrase. Its mandate is what bounds it.
+        let key = Profile::make_key(folder, None)?;
+        let papers = grant.sign(&self.key, handle, (key.public(), key.x25519_public()), now)?;
+        let countersigned = Agent {
+            agent_pk: key.public(),
+            handle: Some(handle.into()),
+            mandate: papers.policy.mandate.clone(),
+            ts: now,
+        };
+        self.relay.register("agent", &countersigned.sign(&key)).await?;
+        let posture = self.publish_posture(on_disconnect).await?;
+        let mut settings = Settings::new(&format!("{}/{handle}", desk.code), desk.relay.clone(), desk.relay_pk);
+        (settings.chain, settings.agent) =
+            (desk.chain.clone(), Some(AgentSettings { papers: papers.clone(), posture }));
+        // The policy's escrow limit is checked before each deal, so the keeper needs none of its own.
+        settings
+            .chain
+            .iter_mut()
+            .flat_map(|chain| chain.tokens.values_mut())
+            .for_each(|token| token.escrow_limit = None);
+        let mut profile = Profile::create(folder, settings)?;
+        if !papers.policy.limits.escrow.is_empty() {
+            let wallet = Wallet::random();
+            profile.store_wallet(&wallet, None)?;
+            profile.link_own(&key, &wallet).await?;
+        }
+        Ok((profile, papers))
+    }
+
+    /// Publishes what all this desk's agents do when its heartbeat stops, and returns the signed document.
+    /// With no steps given, the posture stays as it is, or starts as the most careful.
+    pub async fn publish_posture(&self, on_disconnect: Option<Vec<String>>) -> Result<String, Error> {
+        let standing: Option<String> = self.profile.ledger()?.fact("posture")?;
+        if let Some(standing) = standing.filter(|_| on_disconnect.is_none()) {
+            return Ok(standing);
+        }
+        let on_disconnect = on_disconnect.unwrap_or_else(|| posture::ALL.map(Into::into).into());
+        let posture =
+            |ts| Posture { operator_pk: self.key.public(), on_disconnect: on_disconnect.clone(), ts }.sign(&self.key);
+        Ok(self.errands().await?.register_now("posture", posture).await?.to_string())
+    }
+
+    /// Signs new papers for an agent. They reach it through the operator's handset.
+    pub async fn renew(&self, old: &Papers, grant: Grant) -> Result<Papers, Error> {
+        let now = self.relay.status().await?.now.max(old.policy.ts + 1);
+        grant.sign(&self.key, &old.policy.handle, (old.policy.agent_pk, old.policy.channel[1]), now)
+    }
+
+    /// Lifts the halt of some agents or, with none named, of all. With a line, it lifts only that line's halt.
+    pub async fn lift(&self, agents: Vec<PublicKey>, line: Option<ConvId>) -> Result<usize, Error> {
+        let errands = self.errands().await?;
+        match line {
+            Some(conv) => errands.halt_line(conv, agents.first().copied(), false).await.map(|()| 1),
+            None => errands.set_halts(agents.is_empty(), agents, false).await,
+        }
+    }
+
+    /// Signs the answer to something that waits for a person.
+    pub async fn decide(&self, agent_pk: PublicKey, id: &str, granted: bool) -> Result<String, Error> {
+        let ts = self.relay.status().await?.now;
+        Ok(Decision { operator_pk: self.key.public(), agent_pk, id: id.into(), granted, ts }
+            .sign(&self.key)
+            .to_string())
+    }
+
+    async fn errands(&self) -> Result<Errands, Error> {
+        Errands::on_relay_time(&self.profile.settings, self.key.clone()).await
+    }
+}
+
+impl Profile {
+    /// The papers of this desk's agents. They are read from the ledger, with no key and no handset.
+    pub fn agents(&self) -> Result<Vec<Papers>, Error> {
+        Ok(self.ledger()?.fact("agents")?)
+    }
+
+    /// Halts this agent with its own key. It is for when the operator's key is locked, and halting cannot wait.
+    pub async fn halt_itself(&self) -> Result<(), Error> {
+        let key = self.unlock(None)?.key;
+        Errands::on_relay_time(&self.settings, key.clone())
+            .await?
+            .set_halts(false, vec![key.public()], true)
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,270 @@
+//! `odw agent` and `odw mcp`: making agents, and serving one to a model.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use odw_handset::{
+    Error, Grant, Operator, Profile,
+    api::{AgentView, Figure, Instruct, Instrument, Nothing, Request, Revoke, Setting, Span},
+    local::Connection,
+    policy::{Limits, Papers, posture},
+};
+use odw_protocol::{Amount, text::utc};
+use serde_json::{Value, json};
+
+use crate::{Context, block_on, line, passphrase, render, system};
+
+const LASTS_DEFAULT: Span = Span(30 * 86_400_000);
+
+#[derive(Subcommand)]
+pub enum AgentCommand {
+    /// Make an agent's key, mandate and policy in a home of its own, and print its MCP configuration
+    New {
+        /// Its name within your desk
+        handle: String,
+        #[command(flatten)]
+        terms: Terms,
+        /// Where its home goes [default: beside your profile]
+        #[arg(long, value_name = "DIR")]
+        home: Option<PathBuf>,
+    },
+    /// Show each agent, the limits that it has left, and what it waits for
+    List,
+    /// Give an agent a new mandate; the limits that you leave out stay as they are
+    Renew {
+        /// The agent's handle
+        handle: String,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// End an agent's mandate, and publish that
+    Revoke(Revoke),
+}
+
+#[derive(Args)]
+pub struct Terms {
+    /// An instrument that it may deal in, or '*'
+    #[arg(long = "instrument", value_name = "NAME", value_delimiter = ',')]
+    instruments: Vec<String>,
+    /// The most that one deal may be worth
+    #[arg(long, value_name = "USD")]
+    per_deal: Option<Figure>,
+    /// The most that all deals in any 24 hours may be worth [default: the same as --per-deal]
+    #[arg(long, value_name = "USD")]
+    per_day: Option<Figure>,
+    /// The prices at which it may deal firm: XAU-USD=3200..3500, or XAU-USD=2% around the oracle
+    #[arg(long, value_name = "NAME=BAND")]
+    band: Vec<Setting>,
+    /// Its largest net position, long or short, in units
+    #[arg(long, value_name = "NAME=QTY")]
+    position: Vec<Setting>,
+    /// A dealing code that it may talk to, or '*' [default: anyone]
+    #[arg(long = "counterparty", value_name = "CODE", value_delimiter = ',')]
+    counterparties: Vec<String>,
+    /// The most of a token that it may have put up on chain; a new agent then gets a wallet
+    #[arg(long, value_name = "SYMBOL=AMOUNT")]
+    escrow: Vec<Setting>,
+    /// A deal worth more than this waits for `odw approve`
+    #[arg(long, value_name = "USD")]
+    approve_above: Option<Figure>,
+    /// Let it deal on free-form terms, whose worth no limit can measure
+    #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
+    free_terms: Option<bool>,
+    /// How long the mandate lasts [default: 30d]
+    #[arg(long = "for", value_name = "TIME")]
+    lasts: Option<Span>,
+    /// What all your agents do when your handset is unreachable [default: as before, at first off,no_hits,checking]
+    #[arg(long, value_name = "STEPS", value_delimiter = ',', ignore_case = true, value_parser = ["none", posture::OFF, posture::NO_HITS, posture::CHECKING])]
+    on_disconnect: Vec<String>,
+}
+
+impl Terms {
+    fn posture(&self) -> Option<Vec<String>> {
+        let steps = self.on_disconnect.iter().map(|step| step.to_ascii_lowercase()).filter(|step| step != "none");
+        (!self.on_disconnect.is_empty()).then(|| steps.collect())
+    }
+
+    /// What these options grant, on top of an agent's present papers.
+    fn grant(&self, old: Option<&Papers>) -> Result<Grant, Error> {
+        let name = |typed: &str| {
+            if typed.trim() == "*" { Ok("*".into()) } else { typed.parse::<Instrument>().map(|name| name.to_string()) }
+        };
+        let mut instruments = self.instruments.iter().map(|typed| name(typed)).collect::<Result<Vec<String>, _>>()?;
+        if instruments.is_empty() {
+            instruments = old
+                .ok_or_else(|| Error::usage("say what it may deal in, as in --instrument XAU-USD"))?
+                .mandate
+                .instruments
+                .clone();
+        }
+        let per_deal_usd = self.per_deal.map(|usd| usd.0).or_else(|| old?.mandate.max_notional_usd.amount().ok());
+        let per_deal_usd =
+            per_deal_usd.ok_or_else(|| Error::usage("say how much one deal may be worth, as in --per-deal 100k"))?;
+        let mut limits =
+            old.map_or(Limits { per_day_usd: per_deal_usd, ..Limits::default() }, |old| old.policy.limits.clone());
+        let figure =
+            |typed: &str| if typed == "0" { Ok(Amount::ZERO) } else { typed.parse::<Figure>().map(|figure| figure.0) };
+        // A limit under a mistyped name would limit nothing.
+        let market = |typed: &str| {
+            let market = name(typed)?;
+            let is_covered = market != "*"
+                && instruments
+                    .iter()
+                    .any(|name| name == "*" || *name == market || name.starts_with(&format!("{market}-")));
+            if is_covered {
+                Ok(market)
+            } else {
+                Err(Error::usage(format!("{market} is not one of this agent's instruments")))
+            }
+        };
+        for Setting { key, value } in &self.band {
+            limits.bands.insert(market(key)?, value.parse()?);
+        }
+        for Setting { key, value } in &self.position {
+            limits.positions.insert(market(key)?, figure(value)?);
+        }
+        for Setting { key, value } in &self.escrow {
+            limits.escrow.insert(key.to_ascii_uppercase(), figure(value)?);
+        }
+        if !self.counterparties.is_empty() {
+            let codes = self.counterparties.iter().map(|code| code.trim().to_ascii_uppercase());
+            limits.counterparties = if codes.clone().any(|code| code == "*") { Vec::new() } else { codes.collect() };
+        }
+        limits.per_day_usd = self.per_day.map_or(limits.per_day_usd, |usd| usd.0);
+        limits.approve_above_usd = self.approve_above.map(|usd| usd.0).or(limits.approve_above_usd);
+        limits.free_terms = self.free_terms.unwrap_or(limits.free_terms);
+        Ok(Grant { instruments, per_deal_usd, lasts: self.lasts.unwrap_or(LASTS_DEFAULT).0, limits })
+    }
+}
+
+/// The operator's key, asked for again, and a connection to its handset.
+pub fn operator(context: &Context) -> Result<(Operator, Connection), Error> {
+    let profile = Profile::open(&context.folder()?)?;
+    profile.settings.check_is_desk()?;
+    let passphrase = passphrase::to_unlock(profile.folder())?;
+    let key = profile.unlock(passphrase.as_deref())?.key;
+    let handset = line::reach(profile.folder(), |_| Ok(passphrase))?;
+    Ok((Operator::new(profile, key)?, handset))
+}
+
+pub fn agents(handset: &mut Connection) -> Result<Vec<AgentView>, Error> {
+    Ok(handset.request(Request::Agents(Nothing {}))?.agents.unwrap_or_default())
+}
+
+pub fn named(agents: Vec<AgentView>, typed: &str) -> Result<AgentView, Error> {
+    let found = agents.into_iter().find(|agent| agent.papers.answers_to(typed));
+    found.ok_or_else(|| Papers::no_such_agent(typed))
+}
+
+pub fn run(command: AgentCommand, context: &Context) -> Result<(), Error> {
+    match command {
+        AgentCommand::New { handle, terms, home } => {
+            let (grant, handle) = (terms.grant(None)?, handle.trim());
+            let beside = Operator::agents_folder(&context.folder()?).join(handle.to_ascii_lowercase());
+            let home = std::path::absolute(home.unwrap_or(beside)).map_err(system)?;
+            let (operator, mut handset) = operator(context)?;
+            let (profile, papers) =
+                block_on(operator.new_agent(handle, &home.join("default"), grant, terms.posture()))?;
+            let posture = profile.settings.agent.as_ref().map(|agent| agent.posture.clone());
+            for document in posture.into_iter().chain([papers.clone().into()]) {
+                handset.request(Instruct { document })?;
+            }
+            introduce(&profile, &papers, &home, context);
+        }
+        AgentCommand::Renew { handle, terms } => {
+            let (operator, mut handset) = operator(context)?;
+            let old = named(agents(&mut handset)?, &handle)?.papers;
+            if let Some(steps) = terms.posture() {
+                handset.request(Instruct { document: block_on(operator.publish_posture(Some(steps)))? })?;
+            }
+            let papers = block_on(operator.renew(&old, terms.grant(Some(&old))?))?;
+            let delivery = handset.request(Instruct { document: papers.clone().into() })?.message;
+            context.out.say(&format!(
+                "{}\n{delivery} Until then its old limits hold; `odw halt` stops it now.",
+                describe(&papers)
+            ));
+        }
+        AgentCommand::Revoke(revoke) => context.out.say(&line::connect(context)?.request(revoke)?.message),
+        AgentCommand::List => {
+            let agents = agents(&mut line::connect(context)?)?;
+            let none = agents.is_empty().then(|| "This desk has no agents; `odw agent new` makes one.".to_owned());
+            context.out.show(&json!({"outcome": "ok", "agents": agents}), || {
+                agents.iter().flat_map(list).chain(none).collect()
+            });
+        }
+    }
+    Ok(())
+}
+
+fn describe(Papers { policy, mandate, .. }: &Papers) -> String {
+    let (instruments, per_deal) =
+        (mandate.instruments.join(", "), mandate.max_notional_usd.amount().unwrap_or_default().as_money());
+    let (per_day, until) = (policy.limits.per_day_usd.as_money(), utc(mandate.valid_until));
+    let caveat = if policy.limits.bands.is_empty() { " With no --band, it cannot deal firm." } else { "" };
+    format!(
+        "Agent {} may deal {instruments} until {until}: {per_deal} USD a deal and {per_day} a day.{caveat}",
+        policy.handle
+    )
+}
+
+fn list(agent: &AgentView) -> Vec<String> {
+    let flags = [(agent.halted, "HALTED"), (agent.revoked, "REVOKED"), (agent.report.is_none(), "not running")];
+    let flags: String = flags.iter().filter(|(holds, _)| *holds).map(|(_, flag)| format!(" [{flag}]")).collect();
+    let details = agent.report.iter().flat_map(|report| {
+        let behind = (report.policy_ts < agent.papers.policy.ts).then(|| "Its new papers are on their way.".into());
+        let waiting =
+            report.waiting.iter().map(|waiting| format!("WAITS for `odw approve {}`: {}", waiting.id, waiting.what));
+        render::limits(&report.limits)
+            .into_iter()
+            .chain(render::positions(&report.positions))
+            .chain(behind)
+            .chain(waiting)
+    });
+    std::iter::once(describe(&agent.papers) + &flags).chain(details.map(|line| format!("  {line}"))).collect()
+}
+
+fn program() -> String {
+    std::env::current_exe().map_or("odw".into(), |path| path.display().to_string())
+}
+
+/// The `mcpServers` entry that most MCP clients read.
+pub fn mcp_config(home: &Path) -> Value {
+    json!({"mcpServers": {"odw": {"command": program(), "args": ["mcp"], "env": {"ODW_HOME": home, "ODW_PROFILE": "default"}}}})
+}
+
+fn introduce(profile: &Profile, papers: &Papers, home: &Path, context: &Context) {
+    let (config, wallet) = (mcp_config(home), profile.settings.wallet.map(|wallet| wallet.address.to_string()));
+    let facts = json!({"outcome": "ok", "code": profile.settings.code, "pk": papers.policy.agent_pk, "home": home, "wallet": wallet, "mcp": config});
+    let quoted = |text: String| format!("'{}'", text.replace('\'', r"'\''"));
+    let command = format!("ODW_HOME={} -- {} mcp", quoted(home.display().to_string()), quoted(program()));
+    context.out.show(&facts, || {
+        let mut lines = vec![
+            describe(papers),
+            format!(
+                "Others call it as {}. Its home, {}, holds no key of yours.",
+                profile.settings.code,
+                home.display()
+            ),
+        ];
+        lines.extend(
+            wallet.iter().map(|wallet| format!("Its wallet is {wallet}; send it tokens, and some coin for gas.")),
+        );
+        lines.extend([
+            "Your handset now stays running, as its heartbeat. `odw halt` stops it at any time.".into(),
+            String::new(),
+            "Claude Desktop, Cursor and most other MCP clients take this configuration:".into(),
+            format!("  {config}"),
+            "VS Code takes the same with \"servers\" for \"mcpServers\". Claude Code and Codex take a command:".into(),
+            format!("  claude mcp add odw --env {command}"),
+            format!("  codex mcp add odw --env {command}"),
+        ]);
+        lines
+    });
+}
+
+pub fn serve_mcp(no_limits: bool, context: &Context) -> Result<(), Error> {
+    let profile = Profile::open(&context.folder()?)?;
+    let (folder, may_deal) = (profile.folder().to_owned(), no_limits || profile.settings.agent.is_some());
+    // Standard input belongs to the client, so nobody can be asked for a passphrase.
+    block_on(odw_mcp::serve_stdio(move || line::reach(&folder, |_| Ok(passphrase::given())), may_deal))
+}
