@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use odw_handset::{
-    api::{Call, DealStatus, Mine, OnLine, Outcome, Quote, Request, Span, Tail},
+    api::{Call, DealStatus, Mine, Outcome, Pickup, Quote, Span, Tail},
     local::Connection,
 };
 use odw_protocol::ConvId;
@@ -61,7 +61,7 @@ pub fn open_line(taker: &mut Connection, maker: &mut Connection, code: &str) -> 
     let call = Call { wait: Some(Span(0)), ..Call::new(code, "XAU-USD".parse()?) };
     let conv = taker.request(call)?.line.context("no line")?.conv;
     maker.request(Tail { since, wait: Some(Span(5_000)) })?;
-    maker.request(Request::Pickup(OnLine::new(conv)))?;
+    maker.request(Pickup::new(conv))?;
     Ok(conv)
 }
 

@@ -22,6 +22,17 @@ impl EvmLink {
     /// The value of its `v` field.
     pub const V: &str = "evmlink1";
 
+    /// The document, as JSON Schema.
+    pub fn schema() -> serde_json::Value {
+        let text = serde_json::json!({"type": "string"});
+        serde_json::json!({
+            "description": "Binds a dealing key to a settlement wallet. Both sign it, less the two signatures.",
+            "type": "object",
+            "properties": {"v": {"const": Self::V}, "ed_pk": text, "evm_addr": text, "replaces": text, "sig_ed": text, "sig_evm": text},
+            "required": ["v", "ed_pk", "evm_addr", "sig_ed", "sig_evm"],
+        })
+    }
+
     /// The text that both sign. A link that was replaced is never accepted again, so each names the one before it,
     /// which lets a dealer go back to an earlier wallet.
     pub fn message(ed_pk: PublicKey, address: Address, replaces: Option<B256>) -> Json {
@@ -34,13 +45,9 @@ impl EvmLink {
     }
 
     /// Adds both signatures to the message.
-    pub fn sign(mut message: Json, key: &SecretKey, sig_evm: &[u8]) -> Json {
+    pub fn sign(message: Json, key: &SecretKey, sig_evm: &[u8]) -> Json {
         let sig_ed = key.sign(&message.to_string());
-        if let Json::Object(members) = &mut message {
-            members.insert("sig_ed".into(), sig_ed.into());
-            members.insert("sig_evm".into(), alloy_primitives::hex::encode_prefixed(sig_evm).into());
-        }
-        message
+        message.merge(object! {"sig_ed": sig_ed, "sig_evm": alloy_primitives::hex::encode_prefixed(sig_evm)})
     }
 
     /// Reads a link, and checks the dealing key's signature. The wallet's may need a chain: see

@@ -102,6 +102,13 @@ impl Database {
         Ok(())
     }
 
+    /// Runs many reads on a read-only connection as one, which spares each its own lock.
+    pub fn at_once<T>(&self, reads: impl FnOnce() -> Result<T, DiskError>) -> Result<T, DiskError> {
+        self.0.prepare_cached("BEGIN")?.execute([])?;
+        let result = reads();
+        self.discard().and(result)
+    }
+
     /// The first column of the first row, if there is one.
     pub fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>, DiskError> {
         Ok(self.0.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)

@@ -1,11 +1,12 @@
 //! What relay and handset both need from the machine: private folders, atomic files, versioned SQLite databases, key
-//! files, the wall clock and randomness.
+//! files, Unix sockets, the wall clock and randomness.
 //!
 //! Everything written here is synced before the call returns. This crate never knows what the data means.
 
 mod database;
 mod files;
 mod key_file;
+mod socket;
 
 use std::{
     path::PathBuf,
@@ -15,6 +16,7 @@ use std::{
 pub use database::{Database, Format, JsonColumn};
 pub use files::{create_private_dir, lock, read_text, read_versioned, write_private};
 pub use key_file::KeyFile;
+pub use socket::{listen_privately, socket_path};
 
 /// Why something could not be stored or read.
 #[derive(Debug, thiserror::Error)]

@@ -33,6 +33,8 @@ pub enum Chore {
     HaltLine(ConvId, Option<PublicKey>),
     /// Ends an agent's mandate.
     Revoke(Box<Papers>),
+    /// Reads a public feed, or posts or pulls an axe.
+    Network(Box<crate::api::Request>),
     /// Binds us to our new mandate.
     Countersign(Box<Papers>),
 }
@@ -93,6 +95,7 @@ impl Errands {
                     papers.policy.handle
                 )
             }
+            Chore::Network(request) => return self.browse(*request).await,
             Chore::Countersign(papers) => {
                 let (handle, mandate) = (Some(papers.policy.handle), papers.policy.mandate);
                 self.register_now("agent", |ts| {

@@ -3,10 +3,7 @@
 use std::path::Path;
 
 use odw_disk::{Database, DiskError, Format, JsonColumn};
-use odw_protocol::{
-    ConvId, PublicKey, Seq,
-    message::{Delivery, Listing},
-};
+use odw_protocol::{ConvId, PublicKey, Seq, feeds::Listing, message::Delivery};
 use rusqlite::params;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -29,9 +26,10 @@ const FORMAT: Format = Format {
         CREATE INDEX line_missed ON line (id) WHERE missed;
         CREATE TABLE deal (
             id INTEGER PRIMARY KEY, deal_id TEXT NOT NULL UNIQUE, tid TEXT UNIQUE, at INTEGER NOT NULL,
-            pending INTEGER NOT NULL, settling INTEGER NOT NULL, deal TEXT NOT NULL
+            booked_at INTEGER NOT NULL, pending INTEGER NOT NULL, settling INTEGER NOT NULL, deal TEXT NOT NULL
         ) STRICT;
         CREATE INDEX deal_at ON deal (at);
+        CREATE INDEX deal_booked ON deal (booked_at);
         CREATE INDEX deal_pending ON deal (id) WHERE pending;
         CREATE INDEX deal_settling ON deal (id) WHERE settling;
         CREATE TABLE event (cursor INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;
@@ -98,13 +96,18 @@ impl Ledger {
     }
 
     pub(crate) fn save_deal(&self, deal: &Deal) -> Result<()> {
-        let sql = "INSERT INTO deal VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)
+        let sql = "INSERT INTO deal VALUES (NULL, ?1, ?2, ?3, ?7, ?4, ?5, ?6)
                    ON CONFLICT (deal_id) DO UPDATE SET tid = ?2, pending = ?4, settling = ?5, deal = ?6";
         let (tid, pending) = (
             deal.tid.map(|tid| tid.to_string()),
             !matches!(deal.status, DealStatus::Confirmed | DealStatus::WrittenOff),
         );
-        self.db.write(sql, params![deal.deal_id, tid, deal.at, pending, deal.is_settling(), JsonColumn(deal)]).map(drop)
+        self.db
+            .write(
+                sql,
+                params![deal.deal_id, tid, deal.at, pending, deal.is_settling(), JsonColumn(deal), deal.booked_at],
+            )
+            .map(drop)
     }
 
     pub(crate) fn deal(&self, deal_id: &str) -> Result<Option<Deal>> {
@@ -128,9 +131,12 @@ impl Ledger {
         self.db.jsons("SELECT deal FROM deal ORDER BY at DESC, id DESC LIMIT ?1", [limit])
     }
 
-    /// The deals within `span` of the latest one.
+    /// The deals that were booked within `span` of the last to be.
     pub(crate) fn deals_in_last(&self, span: u64) -> Result<Vec<Deal>> {
-        self.db.jsons("SELECT deal FROM deal WHERE at > (SELECT max(at) FROM deal) - ?1 ORDER BY at", [span])
+        self.db.jsons(
+            "SELECT deal FROM deal WHERE booked_at > (SELECT max(booked_at) FROM deal) - ?1 ORDER BY booked_at",
+            [span],
+        )
     }
 
     pub(crate) fn pending_deals(&self) -> Result<Vec<Deal>> {

@@ -20,6 +20,7 @@
 //! ```
 
 pub mod api;
+mod browsing;
 mod chores;
 pub mod dealer;
 mod error;
@@ -38,5 +39,5 @@ pub use error::Error;
 pub use handset::Handset;
 pub use ledger::Ledger;
 pub use operator::{Grant, Operator};
-pub use profile::{AgentSettings, Keys, Profile, Settings};
+pub use profile::{About, AgentSettings, Keys, Profile, Settings};
 pub use relay_client::RelayUrl;

@@ -1,6 +1,8 @@
 //! The socket to the relay: connecting, the hello, relay time, and connecting again for as long as it takes.
 
 use std::{
+    convert::Infallible,
+    io::ErrorKind,
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering},
@@ -14,17 +16,22 @@ use odw_protocol::{
     limits::PING_EVERY_MS,
     message::{FromRelay, Hello, ToRelay, hello_text},
 };
-use tokio::{sync::mpsc, time::timeout};
+use serde_json::value::RawValue;
+use tokio::{net::TcpStream, sync::mpsc, time::timeout};
 use tokio_tungstenite::{
-    Connector, connect_async_tls_with_config,
-    tungstenite::{Message, protocol::WebSocketConfig},
+    Connector, MaybeTlsStream, WebSocketStream, connect_async_tls_with_config,
+    tungstenite::{Error as WsError, Message, protocol::WebSocketConfig},
 };
 
-use crate::{Error, Settings, dealer::Input, handset::Mail};
+use crate::{Error, Settings, dealer::Input, handset::Mail, relay_client::RelayClient};
 
 /// Three missed pings mean that the socket is dead, even if the network has not said so.
 const SILENCE: Duration = Duration::from_millis(3 * PING_EVERY_MS);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// After this many WebSockets in a row that were cut short, something on the way is cutting them.
+const BRIEF_MAX_SOCKETS: u32 = 5;
+/// Leaves room for one more message of the largest size in a request.
+const REQUEST_FULL_BYTES: usize = 24 * 1024;
 const BACKOFF_FIRST: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(2);
 
@@ -65,10 +72,10 @@ pub struct Link {
 
 impl Link {
     pub async fn run(self) {
-        let mut backoff = BACKOFF_FIRST;
+        let (mut backoff, mut brief_sockets) = (BACKOFF_FIRST, 0);
         loop {
             let began = Instant::now();
-            let Err(error) = self.converse().await;
+            let Err(error) = self.connect(&mut brief_sockets).await;
             if self.mail.send(Input::Disconnected(error.message).into()).await.is_err() {
                 return;
             }
@@ -78,16 +85,47 @@ impl Link {
         }
     }
 
-    async fn converse(&self) -> Result<std::convert::Infallible, Error> {
-        let relay = &self.settings.relay;
-        let lost = |error: &dyn std::error::Error| {
-            Error::caused("offline", &format!("cannot reach the relay at {relay}"), error)
-        };
-        let hung_up = || Error::new("offline", format!("the relay at {relay} closed the connection"));
-        let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
-        let connecting =
-            connect_async_tls_with_config(relay.socket(), Some(config), true, Some(Connector::Rustls(relay.0.tls()?)));
-        let (socket, _) = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|e| lost(&e))?.map_err(|e| lost(&e))?;
+    fn lost(&self, error: &dyn std::error::Error) -> Error {
+        Error::caused("offline", &format!("cannot reach the relay at {}", self.settings.relay), error)
+    }
+
+    fn hung_up(&self) -> Error {
+        Error::new("offline", format!("the relay at {} closed the connection", self.settings.relay))
+    }
+
+    /// Holds a WebSocket or, if one cannot be had or kept while the relay is there, a session of plain requests.
+    async fn connect(&self, brief_sockets: &mut u32) -> Result<Infallible, Error> {
+        if *brief_sockets < BRIEF_MAX_SOCKETS {
+            let (relay, config) = (&self.settings.relay, WebSocketConfig::default().read_buffer_size(16 * 1024));
+            let connecting = connect_async_tls_with_config(
+                relay.socket(),
+                Some(config),
+                true,
+                Some(Connector::Rustls(relay.0.tls()?)),
+            );
+            match timeout(CONNECT_TIMEOUT, connecting).await {
+                Ok(Ok((socket, _))) => {
+                    let began = Instant::now();
+                    let ended = self.converse(socket).await;
+                    *brief_sockets = if began.elapsed() < 2 * SILENCE { *brief_sockets + 1 } else { 0 };
+                    return ended;
+                }
+                Ok(Err(WsError::Io(error))) if error.kind() == ErrorKind::ConnectionRefused => {
+                    return Err(self.lost(&error));
+                }
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+        *brief_sockets = 0;
+        self.poll().await
+    }
+
+    async fn post(&self, mail: Mail) -> Result<(), Error> {
+        self.mail.send(mail).await.map_err(|_| self.hung_up())
+    }
+
+    async fn converse(&self, socket: WebSocketStream<MaybeTlsStream<TcpStream>>) -> Result<Infallible, Error> {
+        self.post(Input::Polling(false).into()).await?;
         let (mut sink, mut stream) = socket.split();
         // Each socket has its own queue, so that nothing meant for a dead one goes out before the next has resumed.
         // The dealer bounds it: a line has only so many frames out.
@@ -96,16 +134,16 @@ impl Link {
             let mut batch = Vec::new();
             while queue.recv_many(&mut batch, 256).await > 0 {
                 for message in batch.drain(..) {
-                    sink.feed(Message::text(message.to_text())).await.map_err(|error| lost(&error))?;
+                    sink.feed(Message::text(message.to_text())).await.map_err(|error| self.lost(&error))?;
                 }
-                sink.flush().await.map_err(|error| lost(&error))?;
+                sink.flush().await.map_err(|error| self.lost(&error))?;
             }
-            Err(hung_up())
+            Err(self.hung_up())
         };
         let reading = async {
             loop {
-                let next = timeout(SILENCE, stream.next()).await.map_err(|error| lost(&error))?;
-                let mail = match next.ok_or_else(hung_up)?.map_err(|error| lost(&error))? {
+                let next = timeout(SILENCE, stream.next()).await.map_err(|error| self.lost(&error))?;
+                let mail = match next.ok_or_else(|| self.hung_up())?.map_err(|error| self.lost(&error))? {
                     Message::Text(text) => self.read(&text, &wire)?,
                     Message::Ping(now) => match str::from_utf8(&now).ok().and_then(|now| now.parse().ok()) {
                         Some(now) => self.clock.set(now).into(),
@@ -113,7 +151,43 @@ impl Link {
                     },
                     _ => continue,
                 };
-                self.mail.send(mail).await.map_err(|_| hung_up())?;
+                self.post(mail).await?;
+            }
+        };
+        tokio::select! {
+            ended = writing => ended,
+            ended = reading => ended,
+        }
+    }
+
+    /// The same conversation over plain requests. Any failure ends the session, as it would a socket.
+    async fn poll(&self) -> Result<Infallible, Error> {
+        #[derive(serde::Deserialize)]
+        struct Opened {
+            session: String,
+        }
+        let relay = RelayClient::new(self.settings.relay.clone())?;
+        let Opened { session } = relay.tunnel("/tunnel", None, &()).await?;
+        self.post(Input::Polling(true).into()).await?;
+        let (wire, mut queue) = mpsc::unbounded_channel::<ToRelay>();
+        let writing = async {
+            while let Some(first) = queue.recv().await {
+                let (mut bytes, mut batch) = (first.to_text().len(), vec![first]);
+                while bytes < REQUEST_FULL_BYTES
+                    && let Ok(next) = queue.try_recv()
+                {
+                    bytes += next.to_text().len();
+                    batch.push(next);
+                }
+                relay.tunnel::<serde::de::IgnoredAny>("/tunnel/send", Some(&session), &batch).await?;
+            }
+            Err(self.hung_up())
+        };
+        let reading = async {
+            loop {
+                for message in relay.tunnel::<Vec<Box<RawValue>>>("/tunnel/poll", Some(&session), &()).await? {
+                    self.post(self.read(message.get(), &wire)?).await?;
+                }
             }
         };
         tokio::select! {
@@ -141,6 +215,7 @@ impl Link {
                 }));
                 Ok(self.clock.set(now).into())
             }
+            FromRelay::Ping { now } => Ok(self.clock.set(now).into()),
             welcome @ FromRelay::Welcome { .. } => Ok(Mail::Connected(wire.clone(), Input::Relay(Box::new(welcome)))),
             message => Ok(Input::Relay(Box::new(message)).into()),
         }

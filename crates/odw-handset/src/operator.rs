@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use odw_chain::Wallet;
 use odw_protocol::{
     Amount, ConvId, Millis, PublicKey, SecretKey,
-    document::{Agent, Document, Mandate, Posture, check_code},
+    document::{Agent, Document, HaltAll, Mandate, Posture, check_code},
 };
 
 use crate::{
@@ -159,6 +159,15 @@ impl Operator {
             Some(conv) => errands.halt_line(conv, agents.first().copied(), false).await.map(|()| 1),
             None => errands.set_halts(agents.is_empty(), agents, false).await,
         }
+    }
+
+    /// Signs, for each of these agents, the lift that the operator's handset passes on to it.
+    pub async fn lifts(&self, agents: &[PublicKey]) -> Result<Vec<String>, Error> {
+        let (operator_pk, ts) = (self.key.public(), self.relay.status().await?.now);
+        Ok(agents
+            .iter()
+            .map(|agent| HaltAll { operator_pk, agent_pk: *agent, halted: false, ts }.sign(&self.key).to_string())
+            .collect())
     }
 
     /// Signs the answer to something that waits for a person.

@@ -79,6 +79,15 @@ impl Settings {
     }
 }
 
+/// What a desk may register beside its code.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct About {
+    /// What it calls itself.
+    pub name: Option<String>,
+    /// An offline key that can have it suspended if its own is stolen. It is fixed at first registration.
+    pub recovery_pk: Option<PublicKey>,
+}
+
 /// A profile's secrets, unlocked.
 #[derive(Clone)]
 pub struct Keys {
@@ -142,7 +151,7 @@ impl Profile {
         folder: &Path,
         relay: RelayUrl,
         code: &str,
-        name: Option<String>,
+        about: About,
         passphrase: Option<&str>,
     ) -> Result<(Self, SecretKey), Error> {
         let code = code.trim();
@@ -166,7 +175,13 @@ impl Profile {
             Err(error) => return Err(error),
         };
         let key = Self::make_key(folder, passphrase)?;
-        let desk = Desk { operator_pk: key.public(), code: code.into(), name, recovery_pk: None, ts: status.now };
+        let desk = Desk {
+            operator_pk: key.public(),
+            code: code.into(),
+            name: about.name,
+            recovery_pk: about.recovery_pk,
+            ts: status.now,
+        };
         client.register("desk", &desk.sign(&key)).await?;
         Ok((Self::create(folder, settings)?, key))
     }

@@ -4,8 +4,9 @@ use std::{fmt, str::FromStr};
 
 use odw_http::{Client, Endpoint, RequestBuilder};
 use odw_protocol::{
-    Frame, Json, Millis, PublicKey, SecretKey,
-    message::{Listing, Page, Reject, Sync, http_text},
+    Frame, Json, PublicKey, SecretKey,
+    feeds::{Listing, RelayStatus},
+    message::{Page, Reject, Sync, http_text},
     text::inert,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -41,13 +42,6 @@ impl RelayUrl {
     }
 }
 
-/// What `GET /status` tells a handset.
-#[derive(Debug, Deserialize)]
-pub struct RelayStatus {
-    pub relay_pk: PublicKey,
-    pub now: Millis,
-}
-
 #[derive(Debug, Clone)]
 pub struct RelayClient(Client);
 
@@ -70,6 +64,21 @@ impl RelayClient {
 
     pub async fn status(&self) -> Result<RelayStatus, Error> {
         self.answer(self.0.get("/status")).await
+    }
+
+    pub async fn feed<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, Error> {
+        self.answer(self.0.get(path).query(query)).await
+    }
+
+    /// One request of a session that stands in for the socket. `session` is `None` to open it.
+    pub async fn tunnel<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        session: Option<&str>,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        let request = self.0.post(Some(path), body);
+        self.answer(if let Some(token) = session { request.bearer_auth(token) } else { request }).await
     }
 
     pub async fn register(&self, kind: &str, document: &Json) -> Result<(), Error> {

@@ -11,8 +11,16 @@ use serde_json::{Value, json};
 use crate::tools::in_tool_words;
 
 /// What a model has no use for, and could only miscopy.
-const OMITTED: [&str; 7] =
-    ["signatures", "signed_for", "read_to", "transcript_hash", "counterparty", "insisted", "was_authorised"];
+const OMITTED: [&str; 8] = [
+    "signatures",
+    "signed_for",
+    "read_to",
+    "transcript_hash",
+    "counterparty",
+    "booked_at",
+    "insisted",
+    "was_authorised",
+];
 
 pub struct Answer(Value);
 

@@ -6,7 +6,11 @@
 mod answer;
 mod tools;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    net::Shutdown,
+    os::unix::net::UnixStream,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use odw_handset::{
     Error,
@@ -21,6 +25,7 @@ use rmcp::{
     },
     service::RequestContext,
 };
+use tokio::sync::oneshot;
 
 use crate::{answer::Answer, tools::Action};
 
@@ -64,13 +69,21 @@ impl Server {
         }
     }
 
-    fn carry_out(&self, action: Result<Action, Error>) -> Answer {
+    /// A take has a connection to itself, so that ending it stops the search and pulls no quote.
+    fn take(&self, order: &Order, hang_up: oneshot::Sender<UnixStream>) -> Result<Reply, Error> {
+        let mut connection = (self.connect)()?;
+        let _ = connection.stream().map(|stream| hang_up.send(stream));
+        connection.request(order.clone())
+    }
+
+    fn carry_out(&self, action: Result<Action, Error>, hang_up: oneshot::Sender<UnixStream>) -> Answer {
         let order = match action {
             Ok(Action::Ask(order)) => order,
             Ok(Action::Tell(answer)) => return *answer,
             Err(error) => return Answer::from(error),
         };
-        let mut reply = match self.request(&order) {
+        let is_take = matches!(order.request, Request::Mine(_) | Request::Yours(_));
+        let mut reply = match if is_take { self.take(&order, hang_up) } else { self.request(&order) } {
             Ok(reply) => reply,
             Err(error) => return Answer::from(error),
         };
@@ -101,11 +114,21 @@ impl ServerHandler for Server {
     async fn call_tool(
         &self,
         call: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = tools::named(&call.name).ok_or_else(|| ErrorData::invalid_params("there is no such tool", None))?;
         let (server, action) = (self.clone(), tool.read(call.arguments.unwrap_or_default(), self.may_deal));
-        let answer = tokio::task::spawn_blocking(move || server.carry_out(action)).await;
+        let (hang_up, stream) = oneshot::channel();
+        let working = tokio::task::spawn_blocking(move || server.carry_out(action, hang_up));
+        let cancelling = async {
+            context.ct.cancelled().await;
+            let _ = stream.await.map(|stream| stream.shutdown(Shutdown::Both));
+            std::future::pending().await
+        };
+        let answer = tokio::select! {
+            answer = working => answer,
+            never = cancelling => never,
+        };
         Ok(answer.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.into_result().into())
     }
 }

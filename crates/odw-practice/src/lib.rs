@@ -73,7 +73,7 @@ impl Network {
 
 /// Makes a profile with a linked, funded wallet.
 async fn join(folder: &Path, code: &str, relay: &Relay, chain: &Chain) -> Result<Profile, Error> {
-    let (mut profile, key) = Profile::init(folder, relay.url().parse()?, code, None, None).await?;
+    let (mut profile, key) = Profile::init(folder, relay.url().parse()?, code, Default::default(), None).await?;
     let wallet = Wallet::random();
     chain.endow(wallet.address())?;
     profile.settings.chain = Some(chain.settings().await?);

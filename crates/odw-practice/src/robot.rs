@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use odw_handset::{
     Error, Handset,
-    api::{Close, Figure, Happening, LineView, Nothing, OnLine, Prices, Quote, Request, Span, Tail},
+    api::{Close, Figure, Happening, LineView, Nothing, Pickup, Prices, Quote, Request, Span, Tail},
 };
 use odw_protocol::{Amount, State};
 
@@ -48,7 +48,7 @@ async fn serve(desk: &Handset, line: &LineView, middle: i128) -> Result<(), Erro
         return desk.request(Request::Decline(Close { reason, ..Close::new(line.conv) })).await.map(drop);
     }
     if line.state == State::Ringing {
-        desk.request(Request::Pickup(OnLine::new(line.conv))).await?;
+        desk.request(Pickup::new(line.conv)).await?;
     }
     let price = |cents| Amount::from_parts(cents, -2).ok().map(Figure);
     let prices = Prices { bid: price(middle - 50), offer: price(middle + 50) };

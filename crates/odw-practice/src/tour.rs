@@ -119,7 +119,8 @@ impl Network {
             guide.step("WALLET", format!("You had {before} USDC, and now have {after}.")).await;
         }
 
-        let exported = you.request(Export { tid: tid.to_string() }).await?.evidence.unwrap_or_default();
+        let exported =
+            you.request(Export { tid: tid.to_string(), disclose: false }).await?.evidence.unwrap_or_default();
         let mut evidence = Evidence::parse(&exported).map_err(failed)?;
         let proof = evidence.verify().map_err(failed)?;
         guide.step("EXPORT", format!("$ odw export {} -o deal.odw && odw verify deal.odw", tid.short())).await;

@@ -186,7 +186,7 @@ impl Conversation {
         self.check_phase(from, verb)?;
         match (&self.referee, body) {
             (Referee::Clear(_), Body::Sealed(_)) => return Err(Refusal::Malformed("this line is not sealed".into())),
-            (Referee::Clear(_), Body::Key) => return Err(Refusal::WrongState("only a sealed line has a key")),
+            (Referee::Clear(_), Body::Key(_)) => return Err(Refusal::WrongState("only a sealed line has a key")),
             (Referee::Clear(dealing), _) => dealing.check_state(from, body)?,
             (Referee::Sealed(_), Body::Sealed(_)) => {}
             (Referee::Sealed(_), Body::Pickup(greeting)) if greeting.x25519_pk.is_none() => {

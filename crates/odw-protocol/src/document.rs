@@ -2,6 +2,7 @@
 //!
 //! A document is signed over its canonical JSON minus `sig`. Fields that we do not know are signed and kept too.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Fields, Json, JsonError, Millis, Number, PublicKey, Refusal, SecretKey, Verifier};
@@ -21,11 +22,9 @@ pub trait Document: Serialize + DeserializeOwned {
 
     /// Signs the document.
     fn sign(&self, key: &SecretKey) -> Json {
-        let Ok(Json::Object(mut members)) = Json::encode(self) else { unreachable!("documents are structs") };
-        members.insert("v".into(), Self::V.into());
-        let sig = key.sign(&Json::Object(members.clone()).to_string());
-        members.insert("sig".into(), sig.into());
-        Json::Object(members)
+        let unsigned = Json::encode(self).expect("a document has string keys").merge(crate::object! {"v": Self::V});
+        let sig = key.sign(&unsigned.to_string());
+        unsigned.merge(crate::object! {"sig": sig})
     }
 
     /// Reads a document and checks its signature.
@@ -57,7 +56,7 @@ pub fn check_code(what: &str, code: &str) -> Result<(), JsonError> {
 }
 
 /// Takes a dealing code.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Desk {
     /// The desk's key.
     pub operator_pk: PublicKey,
@@ -84,7 +83,7 @@ impl Document for Desk {
 }
 
 /// An operator's authority for an agent. It binds only once the agent has signed it too.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mandate {
     /// The desk that answers for the agent.
     pub operator_pk: PublicKey,
@@ -109,7 +108,7 @@ impl Document for Mandate {
 }
 
 /// An agent's countersignature of its mandate.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Agent {
     /// The agent.
     pub agent_pk: PublicKey,
@@ -134,7 +133,7 @@ impl Document for Agent {
 }
 
 /// Halts an agent on all its conversations, or lifts that.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HaltAll {
     /// The agent's supervisor.
     pub operator_pk: PublicKey,
@@ -155,7 +154,7 @@ impl Document for HaltAll {
 }
 
 /// Ends a mandate.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revoke {
     /// The mandate's operator.
     pub operator_pk: PublicKey,
@@ -174,7 +173,7 @@ impl Document for Revoke {
 }
 
 /// What an operator says its agents do when its supervision is unreachable.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Posture {
     /// The operator.
     pub operator_pk: PublicKey,
@@ -189,5 +188,100 @@ impl Document for Posture {
 
     fn signer(&self) -> PublicKey {
         self.operator_pk
+    }
+}
+
+/// Which way a desk leans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum AxeSide {
+    /// It would buy.
+    Buy,
+    /// It would sell.
+    Sell,
+    /// It would do either.
+    Both,
+    /// It withdraws its axe.
+    Pull,
+}
+
+impl std::fmt::Display for AxeSide {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_uppercase())
+    }
+}
+
+/// Shows a desk's interest in one instrument, replacing its last. Nothing can be dealt on it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Axe {
+    /// The desk.
+    pub operator_pk: PublicKey,
+    /// The instrument.
+    pub instrument: String,
+    /// Which way it leans.
+    pub side: AxeSide,
+    /// Roughly what size. Only a PULL may leave it out.
+    pub qty_band: Option<String>,
+    /// A price that binds nobody.
+    pub indic_price: Option<Number>,
+    /// When it lapses. Only a PULL may leave it out.
+    pub valid_until: Option<Millis>,
+    /// Any text.
+    pub nonce: String,
+    /// When it was signed.
+    pub ts: Millis,
+}
+
+impl Document for Axe {
+    const V: &'static str = "axe1";
+
+    fn signer(&self) -> PublicKey {
+        self.operator_pk
+    }
+
+    fn check(&self) -> Result<(), JsonError> {
+        let is_whole = self.side == AxeSide::Pull || self.qty_band.is_some() && self.valid_until.is_some();
+        if is_whole && (1..=100).contains(&self.instrument.len()) {
+            Ok(())
+        } else {
+            Err(JsonError("an axe needs `qty_band`, `valid_until` and an `instrument` of 1 to 100 bytes".into()))
+        }
+    }
+}
+
+/// The only grounds on which a carrier suspends a desk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ground {
+    /// The law forbids serving it.
+    Sanctions,
+    /// Someone else has its key.
+    KeyCompromise,
+    /// It attacks the wire.
+    ProtocolAbuse,
+}
+
+/// Suspends a desk and its agents. Posted here, it must be signed by the desk's recovery key, for key compromise.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Suspension {
+    /// The relay's key, or the desk's recovery key.
+    pub signer_pk: PublicKey,
+    /// The desk.
+    pub operator_pk: PublicKey,
+    /// Its dealing code.
+    pub code: String,
+    /// Why.
+    pub ground: Ground,
+    /// False reinstates the desk, which only the carrier does.
+    pub suspended: bool,
+    /// When it was signed.
+    pub ts: Millis,
+}
+
+impl Document for Suspension {
+    const V: &'static str = "suspend1";
+
+    fn signer(&self) -> PublicKey {
+        self.signer_pk
     }
 }

@@ -28,6 +28,9 @@ pub struct Evidence {
     pub tid: Option<Tid>,
     /// The parties' signed `desk1` documents, each as a string, so that reformatting the file cannot change one.
     pub desks: Vec<String>,
+    /// A sealed line's key, if it is disclosed. It opens this conversation and no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<crate::SealKey>,
     /// The frames, from `seq` 1.
     pub frames: Vec<Delivery>,
 }
@@ -44,6 +47,18 @@ pub enum EvidenceError {
     /// A frame does not hold up.
     #[error(transparent)]
     Fault(#[from] Fault),
+    /// The frames hold up, and their bodies cannot be read.
+    #[error(
+        "the line is sealed, and the file does not hold its key. Its {frames} frames hold up, and show that {} and {} \
+         exchanged encrypted messages, but not what they said; either can run `odw export --disclose`",
+        parties[0], parties[1]
+    )]
+    Sealed {
+        /// How many frames were checked.
+        frames: usize,
+        /// The caller and the callee.
+        parties: [PublicKey; 2],
+    },
     /// The frames hold up, and do not show what the file says they do.
     #[error("{0}")]
     Claim(String),
@@ -105,7 +120,7 @@ impl Evidence {
         frames.truncate(frames.iter().rposition(|frame| frame.receipt.is_some()).map_or(0, |last| last + 1));
         let conv = frames.first().map_or(ConvId([0; 8]), |frame| frame.conv);
         let desks = desks.iter().map(Json::to_string).collect();
-        Self { format: FORMAT.into(), version: VERSION, relay_pk, conv, hit_seq, tid, desks, frames }
+        Self { format: FORMAT.into(), version: VERSION, relay_pk, conv, hit_seq, tid, desks, key: None, frames }
     }
 
     /// The file's text.
@@ -146,6 +161,9 @@ impl Evidence {
         let relay = Verifier::new(self.relay_pk);
         let Some((first, rest)) = self.frames.split_first() else { return claim("frame 1 is missing".into()) };
         let (mut transcript, _) = Transcript::begin(first, &relay)?;
+        if let Some(key) = self.key.clone().filter(|_| transcript.conversation().is_sealed()) {
+            transcript.unseal(key);
+        }
         let mut confirmed = None;
         for frame in rest {
             if let Some(Outcome::Confirmed(deal)) = transcript.accept(frame, &relay)?.outcome
@@ -160,6 +178,12 @@ impl Evidence {
         }
         if first.conv != self.conv {
             return claim(format!("frame 1 belongs to conversation {}, not {}", first.conv, self.conv));
+        }
+        if transcript.conversation().is_sealed() && self.key.is_none() {
+            return Err(EvidenceError::Sealed {
+                frames: self.frames.len(),
+                parties: transcript.conversation().parties(),
+            });
         }
         let pending = transcript.round().filter(|round| round.hit.seq == self.hit_seq);
         match (confirmed, pending, self.tid) {

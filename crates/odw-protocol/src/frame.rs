@@ -39,7 +39,7 @@ impl Envelope {
 }
 
 /// A signed string as it travels. Nothing about it is known until it is verified.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Frame {
     /// The signer.
     pub pk: PublicKey,

@@ -90,6 +90,14 @@ impl Json {
         Self::Object(present.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 
+    /// This object with the members of another added.
+    pub fn merge(self, more: Self) -> Self {
+        match (self, more) {
+            (Self::Object(members), Self::Object(more)) => Self::Object(members.into_iter().chain(more).collect()),
+            (other, _) => other,
+        }
+    }
+
     /// The value that `value` serialises to, without the members that are null. It must hold no float.
     pub fn encode(value: &impl Serialize) -> Result<Self, JsonError> {
         serde_json::to_string(value)?.parse().map(Self::without_nulls)
@@ -279,6 +287,17 @@ impl<'de> Deserialize<'de> for Number {
             Json::Number(number) => Ok(number),
             _ => Err(de::Error::custom("expected a number")),
         }
+    }
+}
+
+impl schemars::JsonSchema for Json {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Object".into()
+    }
+
+    /// Wherever one is described, it is a signed document or a print.
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "object"})
     }
 }
 

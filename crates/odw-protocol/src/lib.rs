@@ -11,6 +11,7 @@ mod conversation;
 mod dealing;
 pub mod document;
 pub mod evidence;
+pub mod feeds;
 mod frame;
 mod ids;
 mod json;
@@ -22,6 +23,7 @@ mod seal;
 pub mod terms;
 pub mod text;
 mod transcript;
+mod unsealed;
 pub mod verb;
 
 pub use amount::{Amount, AmountError};
@@ -34,6 +36,7 @@ pub use keys::{SecretKey, Verifier};
 pub use refusal::Refusal;
 pub use seal::{Ciphertext, SealKey};
 pub use transcript::{Fault, Step, Transcript};
+pub use unsealed::seal_context;
 
 /// A time in milliseconds since the Unix epoch, or a span in milliseconds.
 pub type Millis = u64;

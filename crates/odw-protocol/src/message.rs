@@ -1,8 +1,9 @@
 //! The messages of the relay's socket and HTTP interface.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChainHash, ConvId, Frame, Json, JsonError, Millis, PublicKey, Refusal, Seq, Signature, Stamp, State};
+use crate::{ChainHash, ConvId, Frame, JsonError, Millis, PublicKey, Refusal, Seq, Signature, Stamp, State};
 
 /// The text that a client signs to open a socket.
 pub fn hello_text(relay: PublicKey, nonce: &str) -> String {
@@ -40,6 +41,11 @@ pub enum FromRelay {
     Sync(Sync),
     /// What the other side is doing. It is never recorded.
     Presence(Presence),
+    /// Relay time, in a session that has no WebSocket pings to carry it.
+    Ping {
+        /// The time.
+        now: Millis,
+    },
     /// A message that this version does not know, and ignores.
     #[serde(other)]
     Other,
@@ -57,7 +63,7 @@ fn to_text(message: &impl Serialize) -> String {
 }
 
 /// A frame with its place in the record.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
     /// The conversation.
     pub conv: ConvId,
@@ -97,7 +103,7 @@ impl Delivery {
 }
 
 /// A refusal as it travels.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Reject {
     /// The conversation, if it could be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,7 +125,7 @@ impl Reject {
 }
 
 /// Where a conversation stands.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sync {
     /// The conversation.
     pub conv: ConvId,
@@ -257,37 +263,11 @@ impl ToRelay {
 }
 
 /// One page of a list.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Page<Row, Cursor = u64> {
     /// The rows.
     pub rows: Vec<Row>,
     /// What to pass as `after` for the next page; `None` at the end.
     pub next: Option<Cursor>,
-}
-
-/// What the directory says of one key.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
-    /// The key.
-    pub pk: PublicKey,
-    /// The desk's dealing code; for an agent, its operator's.
-    pub code: String,
-    /// An agent's handle.
-    pub handle: Option<String>,
-    /// An agent's operator.
-    pub operator: Option<PublicKey>,
-    /// The desk's signed `desk1`; for an agent, its operator's.
-    pub desk: Json,
-    /// An agent's signed mandate.
-    pub mandate: Option<Json>,
-    /// The signed link to a settlement wallet.
-    pub evm_link: Option<Json>,
-    /// The operator's signed disconnect posture, which is self-declared.
-    pub posture: Option<Json>,
-    /// Whether an agent is halted on all its conversations.
-    #[serde(default)]
-    pub halted: bool,
-    /// Whether an agent's mandate is revoked.
-    #[serde(default)]
-    pub revoked: bool,
 }

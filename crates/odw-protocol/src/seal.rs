@@ -82,3 +82,15 @@ impl SealKey {
         String::from_utf8(ChaCha20Poly1305::new(&(*self.0).into()).decrypt(&sealed.n.0.into(), payload).ok()?).ok()
     }
 }
+
+impl Serialize for SealKey {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_hex())
+    }
+}
+
+impl<'de> Deserialize<'de> for SealKey {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        PublicKey::deserialize(deserializer).map(|PublicKey(bytes)| Self(bytes.into()))
+    }
+}

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Authority, CloseReason, ConvId, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, Seq, Signature,
-    Stamp, VerifiedFrame, Verifier,
+    Authority, CloseReason, ConvId, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, SealKey, Seq,
+    Signature, Stamp, VerifiedFrame, Verifier,
     message::{Delivery, Sync},
-    verb::{Body, Call, Greeting},
+    unsealed::Unsealed,
+    verb::{Body, Call, Greeting, Verb},
 };
 
 /// Something that an honest relay never delivers.
@@ -56,6 +57,9 @@ pub struct Step {
     pub from: Option<Party>,
     /// What it completed.
     pub outcome: Option<Outcome>,
+    /// Why a sealed frame counts for nothing, although the relay recorded it. Otherwise, with the line's key, its body
+    /// is the plaintext.
+    pub void: Option<Refusal>,
 }
 
 /// The checked record of one conversation so far.
@@ -64,6 +68,7 @@ pub struct Transcript {
     conversation: Conversation,
     call: Call,
     pickup: Option<Greeting>,
+    unsealed: Option<Box<Unsealed>>,
     #[serde(skip)]
     verifiers: Vec<Verifier>,
 }
@@ -74,7 +79,8 @@ impl Transcript {
         let frame = verify(first, 1, &[])?;
         let conversation = Conversation::for_call(&frame, first.rts).map_err(|_| fault(1, "it is not a valid CALL"))?;
         let Body::Call(call) = &frame.body else { unreachable!("`for_call` takes only a CALL") };
-        let mut transcript = Self { conversation, call: (**call).clone(), pickup: None, verifiers: Vec::new() };
+        let mut transcript =
+            Self { conversation, call: (**call).clone(), pickup: None, unsealed: None, verifiers: Vec::new() };
         let step = transcript.admit(frame, first, relay)?;
         Ok((transcript, step))
     }
@@ -89,7 +95,7 @@ impl Transcript {
         self.admit(frame, delivery, relay)
     }
 
-    fn admit(&mut self, frame: VerifiedFrame, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
+    fn admit(&mut self, mut frame: VerifiedFrame, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
         let (seq, head) = (delivery.seq, self.conversation.head());
         if delivery.conv != self.conversation.id() || frame.conv != delivery.conv {
             return Err(fault(seq, "it belongs to another conversation"));
@@ -110,11 +116,52 @@ impl Transcript {
             return Err(fault(seq, "its sender named another relay as the notary"));
         }
         let ruling = self.conversation.judge(&frame, delivery.rts, &Authority::Unknown).map_err(broken)?;
-        let outcome = self.conversation.apply(&frame, &ruling);
-        if let Body::Pickup(greeting) = &frame.body {
-            self.pickup = Some(greeting.clone());
+        let (mut outcome, mut void) = (self.conversation.apply(&frame, &ruling), None);
+        match (&frame.body, self.unsealed.as_mut().zip(ruling.from)) {
+            (Body::Pickup(greeting), _) => self.pickup = Some(greeting.clone()),
+            (Body::Halt(halt), _) if !halt.lift => self.kill_halted_quotes(frame.signed.pk, halt.agent),
+            (Body::Sealed(sealed), Some((unsealed, from))) => {
+                match unsealed.take(&frame, &sealed.ciphertext, from, ruling.stamp) {
+                    Ok((body, confirmed)) => (frame.body, outcome) = (body, confirmed.map(Outcome::Confirmed)),
+                    Err(refusal) => (outcome, void) = (None, Some(refusal)),
+                }
+            }
+            _ => {}
         }
-        Ok(Step { frame, stamp: ruling.stamp, from: ruling.from, outcome })
+        Ok(Step { frame, stamp: ruling.stamp, from: ruling.from, outcome, void })
+    }
+
+    /// A party that showed its mandate has named its supervisor, so for that one we need not take the relay's word.
+    fn kill_halted_quotes(&mut self, sender: PublicKey, named: Option<PublicKey>) {
+        for (party, key) in Party::BOTH.into_iter().zip(self.conversation.parties()) {
+            let operator = self
+                .greeting(party)
+                .and_then(|greeting| greeting.mandate.as_ref()?.get("operator_pk")?.as_str()?.parse().ok());
+            if named.is_none_or(|named| named == key) && (sender == key || operator == Some(sender)) {
+                self.conversation.kill_quote(party);
+                self.unsealed.iter_mut().for_each(|unsealed| unsealed.dealing.quotes[party as usize] = None);
+            }
+        }
+    }
+
+    /// Reads a sealed line's bodies from now on. Give it before the first of them.
+    pub fn unseal(&mut self, key: SealKey) {
+        self.unsealed = Some(Box::new(Unsealed::new(key)));
+    }
+
+    /// The key of a sealed line, if we hold it.
+    pub fn seal_key(&self) -> Option<&SealKey> {
+        self.unsealed.as_ref().map(|unsealed| &unsealed.key)
+    }
+
+    /// A stored transcript leaves out the nonces that a sealed line has used. Give it each frame's again to go on.
+    pub fn recall_nonce(&mut self, held: &Delivery) {
+        let nonce = || {
+            let envelope: crate::Json = held.body.parse().ok()?;
+            Verb::named(envelope.get("type")?.as_str()?).ok().filter(|verb| verb.is_negotiation())?;
+            envelope.get("body")?.get("n")?.as_str()?.parse::<crate::Nonce>().ok()
+        };
+        self.unsealed.iter_mut().for_each(|unsealed| unsealed.nonces.extend(nonce()));
     }
 
     /// Checks a sync that was sent after every frame that this transcript holds.
@@ -142,12 +189,13 @@ impl Transcript {
 
     /// A party's live quote.
     pub fn quote(&self, party: Party) -> Option<&LiveQuote> {
-        self.conversation.quote(party)
+        let plain = self.unsealed.as_ref().filter(|_| self.conversation.close_reason().is_none());
+        plain.map_or(self.conversation.quote(party), |unsealed| unsealed.dealing.quotes[party as usize].as_ref())
     }
 
     /// The agreement that awaits confirmation.
     pub fn round(&self) -> Option<&Round> {
-        self.conversation.round()
+        self.unsealed.as_ref().map_or(self.conversation.round(), |unsealed| unsealed.dealing.round.as_deref())
     }
 
     /// The CALL.

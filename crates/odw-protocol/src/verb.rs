@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChainHash, Fields, Json, JsonError, Millis, Nonce, Number, PublicKey, Seq, Side, Tid, json::member_text, object,
+    ChainHash, Ciphertext, Fields, Json, JsonError, Millis, Number, PublicKey, Seq, Side, Tid, json::member_text,
+    object,
 };
 
 /// An envelope's `type`.
@@ -98,6 +99,8 @@ pub enum Body {
         kind: Option<String>,
         /// The deal that a wallet signature in `text` is for.
         tid: Option<Tid>,
+        /// What a sealed CALL held back: its `qty`, `side` and `product`.
+        interest: Option<Json>,
     },
     /// "Hold on."
     Checking,
@@ -106,7 +109,7 @@ pub enum Body {
     /// Stops a side from dealing, or lifts that.
     Halt(Halt),
     /// Gives a sealed line's key to the sender's supervisor.
-    Key,
+    Key(Option<Ciphertext>),
     /// A negotiation body that only the parties can read.
     Sealed(Box<Sealed>),
 }
@@ -128,6 +131,8 @@ pub struct Call {
     pub product: Option<Json>,
     /// Whether negotiation will be encrypted.
     pub sealed: bool,
+    /// Whether a sealed call's size, note and product follow the PICKUP, encrypted.
+    pub more: bool,
     /// What the caller shows of itself.
     pub greeting: Greeting,
 }
@@ -141,6 +146,8 @@ pub struct Greeting {
     pub x25519_pk: Option<PublicKey>,
     /// The relay whose receipts this party accepts. It stops another key from passing as the notary.
     pub relay_pk: Option<PublicKey>,
+    /// Whether the party lets a sealed line's deals show their instrument and size band on the tape.
+    pub print: bool,
 }
 
 /// The body of a QUOTE.
@@ -203,10 +210,8 @@ pub struct Halt {
 /// A sealed body.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sealed {
-    /// The cipher's nonce.
-    pub nonce: Nonce,
-    /// Ciphertext and tag, in base64.
-    pub ct: String,
+    /// The encrypted body.
+    pub ciphertext: Ciphertext,
     /// In a CONFIRM, the DONE that it answers.
     pub done_seq: Option<Seq>,
     /// In a CONFIRM, the hit; the last one if absent.
@@ -254,11 +259,12 @@ impl Body {
                 text: f.need("text", Fields::text)?.to_owned(),
                 kind: owned("kind")?,
                 tid: f.parsed("tid").unwrap_or(None),
+                interest: f.object("interest").unwrap_or(None).cloned(),
             },
             Verb::Checking => Self::Checking,
             Verb::End => Self::End(owned("reason")?),
             Verb::Halt => Self::Halt(Halt::read(f)?),
-            Verb::Key => Self::Key,
+            Verb::Key => Self::Key(Ciphertext::read(f).ok()),
         })
     }
 
@@ -288,6 +294,7 @@ impl Call {
             note: f.text("note")?.map(str::to_owned),
             product: f.object("product")?.cloned(),
             sealed,
+            more: f.flag("more").unwrap_or(None) == Some(true),
             greeting,
         })
     }
@@ -296,7 +303,12 @@ impl Call {
 impl Greeting {
     fn read(f: Fields<'_>) -> Result<Self, JsonError> {
         let mandate = f.object("mandate")?.cloned();
-        Ok(Self { mandate, x25519_pk: f.parsed("x25519_pk")?, relay_pk: f.parsed("relay_pk")? })
+        Ok(Self {
+            mandate,
+            x25519_pk: f.parsed("x25519_pk")?,
+            relay_pk: f.parsed("relay_pk")?,
+            print: f.flag("print").unwrap_or(None) == Some(true),
+        })
     }
 }
 
@@ -311,14 +323,19 @@ impl Halt {
     }
 }
 
+impl Ciphertext {
+    fn read(f: Fields<'_>) -> Result<Self, JsonError> {
+        Ok(Self { n: f.need("n", Fields::parsed)?, ct: f.need("ct", Fields::text)?.to_owned() })
+    }
+}
+
 impl Sealed {
     fn read(verb: Verb, f: Fields<'_>) -> Result<Self, JsonError> {
         if f.need("sealed", Fields::integer)? != 1 {
             return Err(JsonError("`sealed` must be 1".into()));
         }
         Ok(Self {
-            nonce: f.need("n", Fields::parsed)?,
-            ct: f.need("ct", Fields::text)?.to_owned(),
+            ciphertext: Ciphertext::read(f)?,
             done_seq: if verb == Verb::Confirm { Some(f.need("done_seq", Fields::integer)?) } else { None },
             hit_seq: f.integer("hit_seq")?,
             print: f.object("print")?.cloned(),

@@ -29,10 +29,14 @@ const FORMAT: Format = Format {
         CREATE INDEX subscriber_operator ON subscriber (operator) WHERE operator IS NOT NULL;
         CREATE TABLE document (
             id INTEGER PRIMARY KEY, kind TEXT NOT NULL, signer TEXT NOT NULL, subject TEXT NOT NULL, ts INTEGER NOT NULL,
-            document TEXT NOT NULL
+            feed INTEGER, document TEXT NOT NULL
         ) STRICT;
         CREATE INDEX document_subject ON document (kind, signer, subject, ts);
-        CREATE INDEX document_kind ON document (kind)"],
+        CREATE INDEX document_feed ON document (feed) WHERE feed IS NOT NULL;
+        CREATE TABLE axe (
+            place TEXT PRIMARY KEY, code TEXT NOT NULL, valid_until INTEGER NOT NULL, document TEXT NOT NULL
+        ) STRICT;
+        CREATE INDEX axe_expiry ON axe (valid_until)"],
 };
 
 /// A row's place in the log. It rises with every append.

@@ -6,6 +6,8 @@
 //! The relay never signs for a subscriber, never reads a price for a decision, and never tells anyone of a frame that
 //! a power cut could erase.
 
+mod admin;
+mod axes;
 mod exchange;
 mod history;
 mod http;
@@ -16,20 +18,30 @@ mod registry;
 mod sequencer;
 mod shipper;
 mod socket;
+mod tape;
+mod usage;
 mod watcher;
 mod window;
 
 use std::{fs::File, net::SocketAddr, path::PathBuf, sync::Arc};
 
+pub use admin::suspend;
 use odw_chain::Rpc;
 use odw_disk::{DiskError, KeyFile};
-use odw_protocol::{Millis, PublicKey, Refusal, limits};
+use odw_protocol::{Millis, PublicKey, Refusal, feeds::Tariff, limits};
 use tokio::{net::TcpListener, task::JoinSet};
+pub use usage::{Usage, usage};
 
 use crate::{
     exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, watcher::Watcher,
     window::Edge,
 };
+
+const JOURNAL_FILE: &str = "journal.db";
+const RECORD_FILE: &str = "record.db";
+
+/// Who may subscribe, unless the carrier publishes other terms.
+pub const OPEN_TO_ALL: &str = "Any Ed25519 key may take a free dealing code. Calls are carried whatever they say.";
 
 /// The source of relay time.
 pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
@@ -51,6 +63,10 @@ pub struct Config {
     pub chains: Vec<odw_http::Endpoint>,
     /// How many blocks make one final. With none, each chain says.
     pub confirmations: Option<u64>,
+    /// The published charges.
+    pub tariff: Tariff,
+    /// The published terms on who may subscribe.
+    pub eligibility: String,
     /// Relay time.
     pub clock: Clock,
 }
@@ -66,6 +82,8 @@ impl Config {
             edge_limit: limits::EDGE_DEFAULT_REQUESTS,
             chains: Vec::new(),
             confirmations: None,
+            tariff: Tariff::default(),
+            eligibility: OPEN_TO_ALL.into(),
             clock: Arc::new(odw_disk::wall_clock),
         }
     }
@@ -115,13 +133,15 @@ pub(crate) struct Shared {
     pub history: History,
     pub edge: Edge,
     pub chains: Vec<Rpc>,
+    pub sessions: http::Sessions,
+    pub board: http::BoardCache,
 }
 
 /// A running relay.
 pub struct Relay {
     address: SocketAddr,
     shared: Arc<Shared>,
-    /// The listener and the watchers.
+    /// The listeners and the watchers.
     tasks: JoinSet<()>,
     shipper: Shipper,
     _lock: File,
@@ -132,7 +152,7 @@ impl Relay {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         odw_disk::create_private_dir(&config.data)?;
         let lock = odw_disk::lock(&config.data)?;
-        let (journal_path, record_path) = (config.data.join("journal.db"), config.data.join("record.db"));
+        let (journal_path, record_path) = (config.data.join(JOURNAL_FILE), config.data.join(RECORD_FILE));
         if record_path.is_file() && !journal_path.exists() {
             let missing = journal_path.display();
             return Err(StartError::WouldFork(format!("{missing} is missing though a record exists; put it back")));
@@ -151,19 +171,23 @@ impl Relay {
         let listener = TcpListener::bind(config.listen).await.map_err(listen)?;
         let address = listener.local_addr().map_err(listen)?;
         let chains = config.chains.iter().cloned().map(Rpc::new).collect::<Result<_, _>>()?;
-        let progress = Arc::default();
+        let (progress, controls) = (Arc::default(), admin::listen(&config.data)?);
         let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress))?;
-        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress));
+        let shipper =
+            Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress), config.tariff.clone());
         let shared = Arc::new(Shared {
             relay_pk,
             sequencer: Sequencer::start(exchange, config.clock.clone()),
             history: History::new(journal_path.clone(), record_path.clone()),
             chains,
+            sessions: Default::default(),
+            board: Default::default(),
             edge: Edge::new(config.edge_limit),
             config,
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(http::serve(listener, Arc::clone(&shared)));
+        tasks.spawn(admin::serve(controls, Arc::clone(&shared)));
         for rpc in shared.chains.iter().cloned() {
             let (shared, progress, paths) =
                 (Arc::clone(&shared), Arc::clone(&progress), (journal_path.clone(), record_path.clone()));

@@ -3,11 +3,17 @@
 use std::path::Path;
 
 use odw_disk::{Database, DiskError, Format, JsonColumn};
-use odw_protocol::{ChainHash, Confirmation, ConvId, Conversation, Millis, PublicKey, Round, Seq, Tid};
+use odw_protocol::{
+    ChainHash, Confirmation, ConvId, Conversation, Json, Millis, PublicKey, Round, Seq, Tid,
+    feeds::{SEALED_DEAL, TapeRow, qty_band},
+};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Entry, Kind};
+use crate::{
+    journal::{Entry, Kind},
+    usage::Meter,
+};
 
 const FORMAT: Format = Format {
     name: "record",
@@ -16,7 +22,7 @@ const FORMAT: Format = Format {
         CREATE TABLE cdp_msg (conv TEXT NOT NULL, seq INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (conv, seq)) STRICT;
         CREATE TABLE confirm_record (
             id INTEGER PRIMARY KEY, conv TEXT NOT NULL, hit_seq INTEGER NOT NULL, tid TEXT UNIQUE, status TEXT NOT NULL,
-            lifecycle TEXT, tx_hash TEXT, deal TEXT NOT NULL, UNIQUE (conv, hit_seq)
+            lifecycle TEXT, tx_hash TEXT, tape TEXT, deal TEXT NOT NULL, UNIQUE (conv, hit_seq)
         ) STRICT;
         CREATE TABLE chain_event (
             id INTEGER PRIMARY KEY AUTOINCREMENT, chain_id INTEGER NOT NULL, tid TEXT NOT NULL, block INTEGER NOT NULL,
@@ -25,6 +31,12 @@ const FORMAT: Format = Format {
         CREATE INDEX chain_event_tid ON chain_event (tid);
         CREATE INDEX chain_event_block ON chain_event (chain_id, block);
         CREATE TABLE chain_cursor (chain_id INTEGER PRIMARY KEY, cursor TEXT NOT NULL) STRICT;
+        CREATE TABLE reputation (pk TEXT PRIMARY KEY, counts TEXT NOT NULL) STRICT, WITHOUT ROWID;
+        CREATE TABLE counterparty (a TEXT NOT NULL, b TEXT NOT NULL, PRIMARY KEY (a, b)) STRICT, WITHOUT ROWID;
+        CREATE TABLE usage (
+            day INTEGER NOT NULL, pk TEXT NOT NULL, tariff TEXT NOT NULL, lines INTEGER NOT NULL,
+            messages INTEGER NOT NULL, bytes INTEGER NOT NULL, PRIMARY KEY (day, pk, tariff)
+        ) STRICT, WITHOUT ROWID;
         CREATE TABLE registry (id INTEGER PRIMARY KEY, document TEXT NOT NULL) STRICT"],
 };
 
@@ -44,10 +56,14 @@ pub struct DealRow {
     pub done_seq: Option<Seq>,
     /// The exact text that both signed.
     pub terms: Option<String>,
+    /// What the parties to a sealed deal chose to show.
+    pub print: Option<Json>,
+    /// The keys that an unconfirmed deal counts against.
+    pub left_by: Vec<PublicKey>,
 }
 
 impl DealRow {
-    pub fn confirmed(conversation: &Conversation, deal: Confirmation) -> Self {
+    pub fn confirmed(conversation: &Conversation, deal: Confirmation, print: Option<Json>) -> Self {
         let parties = conversation.parties();
         Self {
             conv: conversation.id(),
@@ -59,6 +75,8 @@ impl DealRow {
             tid: Some(deal.tid),
             done_seq: Some(deal.done_seq),
             terms: deal.clear.map(|(_, terms)| terms),
+            print,
+            left_by: Vec::new(),
         }
     }
 
@@ -74,7 +92,42 @@ impl DealRow {
             tid: None,
             done_seq: None,
             terms: None,
+            print: None,
+            // A side that alone restated the terms did its part.
+            left_by: [0, 1]
+                .into_iter()
+                .filter(|at| round.dones[*at].is_none() || round.dones[1 - at].is_some())
+                .map(|at| parties[at])
+                .collect(),
         }
+    }
+
+    /// Its row on the tape, if it is confirmed.
+    fn tape(&self) -> Option<TapeRow> {
+        let terms = self.terms.as_ref().and_then(|terms| terms.parse::<Json>().ok());
+        let text = |shown: Option<&Json>, key| Some(shown?.get(key)?.as_str()?.chars().take(100).collect::<String>());
+        let (instrument, qty_band) = match &terms {
+            Some(terms) => {
+                let qty = terms.fields("terms").and_then(|terms| terms.number("qty")).ok().flatten();
+                (
+                    text(Some(terms), "instrument").unwrap_or_default(),
+                    qty.and_then(|qty| qty.amount().ok()).map(qty_band),
+                )
+            }
+            None => (
+                text(self.print.as_ref(), "instrument").unwrap_or(SEALED_DEAL.into()),
+                text(self.print.as_ref(), "qty_band"),
+            ),
+        };
+        Some(TapeRow {
+            cursor: 0,
+            tid: self.tid?,
+            time: self.at,
+            instrument,
+            qty_band,
+            print: self.print.clone(),
+            lifecycle: String::new(),
+        })
     }
 
     pub fn status(&self) -> &'static str {
@@ -97,20 +150,33 @@ impl Record {
         Database::reader(path).map(|db| Self { db })
     }
 
-    /// Adds a journal entry to the next commit.
-    pub fn put(&self, entry: &Entry<'_>) -> Result<(), DiskError> {
+    /// Adds a journal entry to the next commit, and counts it unless the record already had it.
+    pub fn put(&self, entry: &Entry<'_>, meter: &mut Meter) -> Result<(), DiskError> {
         let &Entry { conv, seq, text, .. } = entry;
         match entry.kind {
-            Kind::Frame => self.db.write("INSERT OR IGNORE INTO cdp_msg VALUES (?1, ?2, ?3)", params![conv, seq, text]),
-            Kind::Document => self.db.write("INSERT OR IGNORE INTO registry VALUES (?1, ?2)", params![seq, text]),
+            Kind::Frame => {
+                let added =
+                    self.db.write("INSERT OR IGNORE INTO cdp_msg VALUES (?1, ?2, ?3)", params![conv, seq, text])?;
+                if added > 0 { meter.count(entry) } else { Ok(()) }
+            }
+            Kind::Document => {
+                self.db.write("INSERT OR IGNORE INTO registry VALUES (?1, ?2)", params![seq, text]).map(drop)
+            }
             Kind::Deal => {
                 let deal: DealRow = serde_json::from_str(text).map_err(|_| DiskError::at("journal", "damaged deal"))?;
-                let tid = deal.tid.map(|tid| tid.to_string());
-                let sql = "INSERT OR IGNORE INTO confirm_record VALUES (NULL, ?1, ?2, ?3, ?4, iif(?3 IS NULL, NULL, 'CONFIRMED'), NULL, ?5)";
-                self.db.write(sql, params![conv, seq, tid, deal.status(), JsonColumn(&deal)])
+                let (tid, lifecycle) = (
+                    deal.tid.map(|tid| tid.to_string()),
+                    deal.tid.map(|_| odw_chain::Milestone::Confirmed.to_string()),
+                );
+                let row =
+                    params![conv, seq, tid, deal.status(), lifecycle, deal.tape().map(JsonColumn), JsonColumn(&deal)];
+                let added = self.db.write(
+                    "INSERT OR IGNORE INTO confirm_record VALUES (NULL, ?1, ?2, ?3, ?4, ?5, NULL, ?6, ?7)",
+                    row,
+                )?;
+                if added > 0 { self.count_deal(&deal) } else { Ok(()) }
             }
         }
-        .map(drop)
     }
 
     /// The `frame` messages from `first` through `last`, as far as they run without a gap.

@@ -6,9 +6,9 @@ use odw_chain::EvmLink;
 use odw_disk::{DiskError, JsonColumn};
 use odw_protocol::{
     Json, Millis, PublicKey, Refusal, Standing,
-    document::{Agent, Desk, Document, Mandate, Revoke},
+    document::{Agent, Axe, Desk, Document, Ground, Mandate, Revoke, Suspension},
+    feeds::Listing,
     limits::PAGE_MAX_ROWS,
-    message::Listing,
 };
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -57,6 +57,13 @@ impl Subscriber {
                 .to_ascii_lowercase(),
         }
     }
+}
+
+/// The documents that are published as a list.
+#[derive(Debug, Clone, Copy)]
+pub enum Feed {
+    Mandates = 0,
+    Revocations = 1,
 }
 
 /// A checked change to an agent's entry, which takes effect only if the frame or the post that carries it does.
@@ -259,6 +266,25 @@ impl Registry {
         Ok(self.put(journal, key, subscriber)?)
     }
 
+    /// A desk's dealing code.
+    pub fn code(&mut self, journal: &Journal, key: PublicKey) -> Result<String, Failure> {
+        self.desk(journal, key).map(|desk| desk.code)
+    }
+
+    /// Takes the carrier's word on any ground, and a recovery key's only that its own desk's key is compromised.
+    pub fn suspend(&mut self, journal: &Journal, order: &Suspension, is_carriers: bool) -> Result<(), Failure> {
+        let desk = self.desk(journal, order.operator_pk)?;
+        let is_own_request =
+            desk.recovery_pk == Some(order.signer_pk) && order.ground == Ground::KeyCompromise && order.suspended;
+        if !(is_carriers || is_own_request) || !desk.code.eq_ignore_ascii_case(&order.code) {
+            return Err(Refusal::WrongSender.into());
+        }
+        if order.suspended {
+            journal.pull_axes_of(&desk.code)?;
+        }
+        Ok(self.put(journal, order.operator_pk, Subscriber::Desk(DeskEntry { suspended: order.suspended, ..desk }))?)
+    }
+
     pub fn set_posture(&mut self, journal: &Journal, key: PublicKey, signed: &Json) -> Result<(), Failure> {
         let desk = self.desk(journal, key)?;
         Ok(self.put(journal, key, Subscriber::Desk(DeskEntry { posture: Some(signed.to_string()), ..desk }))?)
@@ -307,16 +333,21 @@ impl Journal {
         signed: &Json,
     ) -> Result<(), DiskError> {
         let text = signed.to_string();
-        let sql = "INSERT INTO document VALUES (NULL, ?1, ?2, ?3, ?4, ?5)";
-        self.db.write(sql, params![kind, signer.to_string(), subject, ts, text])?;
+        let is_pull = kind == Axe::V && signed.get("side").and_then(Json::as_str) == Some("PULL");
+        let revokes = (is_pull || [Revoke::V, Suspension::V].contains(&kind)).then_some(Feed::Revocations);
+        let feed = revokes.or((kind == Mandate::V).then_some(Feed::Mandates)).map(|feed| feed as u8);
+        let sql = "INSERT INTO document VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)";
+        self.db.write(sql, params![kind, signer.to_string(), subject, ts, feed, text])?;
         let id = self.db.value("SELECT last_insert_rowid()", [])?.unwrap_or_default();
         self.append(Kind::Document, "", id, &text).map(drop)
     }
 
-    /// One page, and one row more, of the documents of a kind, oldest first.
-    pub fn documents(&self, kind: &str, after: u64) -> Result<Vec<(u64, Json)>, DiskError> {
-        let sql = "SELECT id, document FROM document WHERE kind = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
-        self.db.rows(sql, params![kind, after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, Json::Verbatim(row.get(1)?))))
+    /// One page, and one row more, of a feed of documents, oldest first.
+    pub fn documents(&self, feed: Feed, after: u64) -> Result<Vec<(u64, Json)>, DiskError> {
+        let sql = "SELECT id, document FROM document WHERE feed = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
+        self.db.rows(sql, params![feed as u8, after, PAGE_MAX_ROWS + 1], |row| {
+            Ok((row.get(0)?, Json::Verbatim(row.get(1)?)))
+        })
     }
 
     /// One page, and one row more, of the directory's names that start with `prefix`, with their keys, in code order.
@@ -341,6 +372,9 @@ impl Journal {
                 posture: desk.posture.map(Json::Verbatim),
                 halted: false,
                 revoked: false,
+                suspended: desk.suspended,
+                status: Default::default(),
+                reputation: None,
             }),
             Some(Subscriber::Agent(agent)) => self.listing(agent.operator)?.map(|desk| Listing {
                 pk,

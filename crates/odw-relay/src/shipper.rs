@@ -12,10 +12,12 @@ use std::{
 };
 
 use odw_disk::DiskError;
+use odw_protocol::feeds::Tariff;
 
 use crate::{
     journal::{Journal, LogId},
     record::Record,
+    usage::Meter,
 };
 
 /// Each batch rewrites one index page per active conversation, so fewer batches write less.
@@ -50,12 +52,12 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    pub fn start(journal: PathBuf, record: PathBuf, progress: Arc<Progress>) -> Self {
+    pub fn start(journal: PathBuf, record: PathBuf, progress: Arc<Progress>, tariff: Tariff) -> Self {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             let (mut open, mut healthy, mut stopping) = (None, true, false);
             loop {
-                let result = ship(&mut open, &journal, &record, &progress);
+                let result = ship(&mut open, &journal, &record, &progress, &tariff);
                 match &result {
                     Err(error) if healthy => tracing::warn!("the record is unavailable; dealing goes on: {error}"),
                     Ok(()) if !healthy => tracing::info!("the record is back"),
@@ -79,18 +81,25 @@ impl Shipper {
 }
 
 /// After a failure the connections are dropped, which discards the batch; the next try opens them anew.
-fn ship(open: &mut Option<(Journal, Record)>, from: &Path, to: &Path, progress: &Progress) -> Result<(), DiskError> {
+fn ship(
+    open: &mut Option<(Journal, Record)>,
+    from: &Path,
+    to: &Path,
+    progress: &Progress,
+    tariff: &Tariff,
+) -> Result<(), DiskError> {
     let (journal, record) = match open.take() {
         Some(connections) => connections,
         None => (Journal::reader(from)?, Record::open(to)?),
     };
     let target = progress.committed();
     while progress.shipped() < target {
-        let mut last = None;
+        let (mut last, mut meter) = (None, Meter::default());
         journal.scan(progress.shipped(), BATCH_MAX_ROWS, |entry| {
             last = Some(entry.id);
-            record.put(&entry)
+            record.put(&entry, &mut meter)
         })?;
+        meter.store(&record, tariff)?;
         record.db.commit()?;
         progress.shipped.store(last.unwrap_or(target), Ordering::Release);
     }

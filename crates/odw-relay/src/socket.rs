@@ -1,4 +1,4 @@
-//! One WebSocket: the hello, then a reader that verifies frames and a writer that drains the outbox.
+//! One socket, be it a WebSocket or a tunnel: the hello, then a reader that verifies frames and a writer that drains the outbox.
 //!
 //! The two run side by side, so a dealer who is slow to read can still withdraw a quote.
 
@@ -10,11 +10,8 @@ use std::{
     time::Duration,
 };
 
-use axum::extract::ws::{Message, WebSocket};
-use futures_util::{
-    SinkExt, StreamExt,
-    stream::{SplitSink, SplitStream},
-};
+use axum::extract::ws::Message;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use odw_protocol::{
     Frame, Refusal, Seq, VerifiedFrame, Verifier,
     limits::{PING_EVERY_MS, RATE_DEFAULT_FRAMES, SILENCE_MAX_MS},
@@ -31,12 +28,17 @@ use crate::{
     window::Window,
 };
 
-type Sink = SplitSink<WebSocket, Message>;
+/// What a socket's messages are read from.
+pub trait Incoming: Stream<Item = Result<Message, axum::Error>> + Unpin {}
+
+impl<T: Stream<Item = Result<Message, axum::Error>> + Unpin> Incoming for T {}
+
+/// In one rate window: the heartbeats of several hundred agents.
+const NOTES_MAX_PER_SOCKET: u32 = 2_000;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-pub async fn serve(ws: WebSocket, shared: Arc<Shared>) {
-    let (mut sink, mut stream) = ws.split();
+pub async fn serve<S: Sink<Message> + Unpin>(mut sink: S, mut stream: impl Incoming, shared: Arc<Shared>) {
     // Boxed, like every rare step here, so that an idle socket does not pay for its state.
     let greeting = Box::pin(timeout(Duration::from_millis(SILENCE_MAX_MS), greet(&mut sink, &mut stream, &shared)));
     let Ok(Some((socket, verifier))) = greeting.await else { return };
@@ -55,9 +57,9 @@ pub async fn serve(ws: WebSocket, shared: Arc<Shared>) {
     .await;
 }
 
-async fn greet(
-    sink: &mut Sink,
-    stream: &mut SplitStream<WebSocket>,
+async fn greet<S: Sink<Message> + Unpin>(
+    sink: &mut S,
+    stream: &mut impl Incoming,
     shared: &Shared,
 ) -> Option<(Arc<Socket>, Verifier)> {
     let (nonce, relay_pk) = (odw_disk::nonce(), shared.relay_pk);
@@ -114,13 +116,13 @@ pub fn verify_from(frame: Frame, verifier: &Verifier) -> Result<VerifiedFrame, (
 }
 
 async fn read(
-    stream: &mut SplitStream<WebSocket>,
+    stream: &mut impl Incoming,
     socket: &Arc<Socket>,
     verifier: Verifier,
     shared: &Shared,
     heard: &AtomicBool,
 ) {
-    let mut presences = Window::default();
+    let (mut presences, mut notes) = (Window::default(), Window::default());
     let refuse = |refusal: Refusal, conv| Command::Reject(Reject::new(&refusal, conv, None), Arc::clone(socket));
     while let Some(Ok(message)) = stream.next().await {
         heard.store(true, Ordering::Relaxed);
@@ -143,6 +145,7 @@ async fn read(
                 }
             }
             Ok(ToRelay::Presence(presence @ Presence { pk: Some(_), note: Some(_), .. })) => {
+                let Ok(()) = notes.admit(NOTES_MAX_PER_SOCKET, (shared.config.clock)()) else { continue };
                 Command::Presence(socket.pk, presence)
             }
             // Presence is a courtesy, so a flood of it is dropped without a word.
@@ -161,7 +164,7 @@ async fn read(
     }
 }
 
-async fn write(sink: &mut Sink, outbox: &Outbox, shared: &Shared) -> Result<(), axum::Error> {
+async fn write<S: Sink<Message> + Unpin>(sink: &mut S, outbox: &Outbox, shared: &Shared) -> Result<(), S::Error> {
     loop {
         for item in outbox.take().await {
             match item {
@@ -175,7 +178,12 @@ async fn write(sink: &mut Sink, outbox: &Outbox, shared: &Shared) -> Result<(), 
     }
 }
 
-async fn replay(sink: &mut Sink, snapshot: Snapshot, mut after: Seq, shared: &Shared) -> Result<(), axum::Error> {
+async fn replay<S: Sink<Message> + Unpin>(
+    sink: &mut S,
+    snapshot: Snapshot,
+    mut after: Seq,
+    shared: &Shared,
+) -> Result<(), S::Error> {
     let last = loop {
         match shared.history.frames(&snapshot, after).await {
             Ok(page) if page.is_empty() => break FromRelay::Sync(Sync { resumed: true, ..snapshot.sync }),

@@ -29,7 +29,7 @@ struct Source {
 }
 
 /// A row of `pub/chain_events`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ChainEvent {
     pub chain_id: u64,
     #[serde(flatten)]
@@ -118,7 +118,7 @@ impl Record {
     /// opened that `tid` between the two parties' linked wallets.
     fn source(&self, journal: &Journal, chain_id: u64, seen: &Sighting) -> Result<Option<Source>, DiskError> {
         let tid = seen.tid().to_string();
-        let Some(deal) = self.db.json::<DealRow>("SELECT deal FROM confirm_record WHERE tid = ?1", [&tid])? else {
+        let Some(deal) = self.deal(seen.tid())? else {
             return Ok(None);
         };
         if let Some(terms) = &deal.terms {
@@ -154,7 +154,15 @@ impl Record {
         let sql = "SELECT id, event FROM chain_event WHERE chain_id = ?1 AND block > ?2";
         let mut gone: Vec<(u64, ChainEvent)> =
             self.db.rows(sql, [chain_id, batch.above], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))?;
-        let mut changed = std::collections::BTreeSet::new();
+        // Each deal that changes, with its events as they were.
+        let mut changed = std::collections::BTreeMap::new();
+        let mut touch = |tid| {
+            if changed.contains_key(&tid) {
+                Ok(())
+            } else {
+                self.chain_events_of(tid).map(|before| _ = changed.insert(tid, before))
+            }
+        };
         for seen in &batch.sightings {
             let source = self.source(journal, chain_id, seen)?;
             let Some(source) =
@@ -172,16 +180,17 @@ impl Record {
                     JsonColumn(source),
                     JsonColumn(&event)
                 ];
+                touch(seen.tid())?;
                 self.db.write("INSERT INTO chain_event VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)", row)?;
-                changed.insert(seen.tid());
             }
         }
         for (id, old) in gone {
+            touch(old.fact.tid)?;
             self.db.write("DELETE FROM chain_event WHERE id = ?1", [id])?;
-            changed.insert(old.fact.tid);
         }
-        for tid in changed {
+        for (tid, before) in changed {
             let events = self.chain_events_of(tid)?;
+            self.deal(tid)?.map(|deal| self.count_chain_events(&deal, &before, &events)).transpose()?;
             let (first, last) =
                 (events.first().map(|event| event.fact.tx.to_string()), events.last().map(|event| event.fact.event));
             let sql = "UPDATE confirm_record SET tx_hash = ?2, lifecycle = ?3 WHERE tid = ?1";
@@ -192,6 +201,10 @@ impl Record {
             params![chain_id, JsonColumn(batch.cursor)],
         )?;
         self.db.commit()
+    }
+
+    fn deal(&self, tid: Tid) -> Result<Option<DealRow>, DiskError> {
+        self.db.json("SELECT deal FROM confirm_record WHERE tid = ?1", [tid.to_string()])
     }
 
     pub fn chain_events_of(&self, tid: Tid) -> Result<Vec<ChainEvent>, DiskError> {

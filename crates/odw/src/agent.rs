@@ -9,7 +9,7 @@ use odw_handset::{
     local::Connection,
     policy::{Limits, Papers, posture},
 };
-use odw_protocol::{Amount, text::utc};
+use odw_protocol::text::utc;
 use serde_json::{Value, json};
 
 use crate::{Context, block_on, line, passphrase, render, system};
@@ -30,7 +30,7 @@ pub enum AgentCommand {
     },
     /// Show each agent, the limits that it has left, and what it waits for
     List,
-    /// Give an agent a new mandate; the limits that you leave out stay as they are
+    /// Give an agent a new mandate; what you leave out stays, and `none` removes a band, position or approval limit
     Renew {
         /// The agent's handle
         handle: String,
@@ -66,16 +66,20 @@ pub struct Terms {
     escrow: Vec<Setting>,
     /// A deal worth more than this waits for `odw approve`
     #[arg(long, value_name = "USD")]
-    approve_above: Option<Figure>,
+    approve_above: Option<String>,
     /// Let it deal on free-form terms, whose worth no limit can measure
     #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
     free_terms: Option<bool>,
-    /// How long the mandate lasts [default: 30d]
+    /// How long the mandate lasts [default: as long as the last, at first 30d]
     #[arg(long = "for", value_name = "TIME")]
     lasts: Option<Span>,
     /// What all your agents do when your handset is unreachable [default: as before, at first off,no_hits,checking]
     #[arg(long, value_name = "STEPS", value_delimiter = ',', ignore_case = true, value_parser = ["none", posture::OFF, posture::NO_HITS, posture::CHECKING])]
     on_disconnect: Vec<String>,
+}
+
+fn unless_none(typed: &str) -> Option<&str> {
+    Some(typed).filter(|typed| !typed.trim().eq_ignore_ascii_case("none"))
 }
 
 impl Terms {
@@ -102,8 +106,6 @@ impl Terms {
             per_deal_usd.ok_or_else(|| Error::usage("say how much one deal may be worth, as in --per-deal 100k"))?;
         let mut limits =
             old.map_or(Limits { per_day_usd: per_deal_usd, ..Limits::default() }, |old| old.policy.limits.clone());
-        let figure =
-            |typed: &str| if typed == "0" { Ok(Amount::ZERO) } else { typed.parse::<Figure>().map(|figure| figure.0) };
         // A limit under a mistyped name would limit nothing.
         let market = |typed: &str| {
             let market = name(typed)?;
@@ -118,22 +120,39 @@ impl Terms {
             }
         };
         for Setting { key, value } in &self.band {
-            limits.bands.insert(market(key)?, value.parse()?);
+            match unless_none(value) {
+                Some(band) => limits.bands.insert(market(key)?, band.parse()?),
+                None => limits.bands.remove(&name(key)?),
+            };
         }
         for Setting { key, value } in &self.position {
-            limits.positions.insert(market(key)?, figure(value)?);
+            match unless_none(value) {
+                Some(qty) => limits.positions.insert(market(key)?, Figure::or_zero(qty)?),
+                None => limits.positions.remove(&name(key)?),
+            };
         }
         for Setting { key, value } in &self.escrow {
-            limits.escrow.insert(key.to_ascii_uppercase(), figure(value)?);
+            limits.escrow.insert(key.to_ascii_uppercase(), Figure::or_zero(value)?);
         }
         if !self.counterparties.is_empty() {
             let codes = self.counterparties.iter().map(|code| code.trim().to_ascii_uppercase());
             limits.counterparties = if codes.clone().any(|code| code == "*") { Vec::new() } else { codes.collect() };
         }
         limits.per_day_usd = self.per_day.map_or(limits.per_day_usd, |usd| usd.0);
-        limits.approve_above_usd = self.approve_above.map(|usd| usd.0).or(limits.approve_above_usd);
+        if let Some(typed) = &self.approve_above {
+            limits.approve_above_usd = unless_none(typed).map(Figure::or_zero).transpose()?;
+        }
         limits.free_terms = self.free_terms.unwrap_or(limits.free_terms);
-        Ok(Grant { instruments, per_deal_usd, lasts: self.lasts.unwrap_or(LASTS_DEFAULT).0, limits })
+        Ok(Grant {
+            instruments,
+            per_deal_usd,
+            lasts: self
+                .lasts
+                .map(|span| span.0)
+                .or(old.map(|old| old.mandate.valid_until - old.policy.ts))
+                .unwrap_or(LASTS_DEFAULT.0),
+            limits,
+        })
     }
 }
 

@@ -111,7 +111,7 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
         let token = token.ok_or_else(|| {
             Error::usage(format!("{} is not an allowed token; --token allows it", key.to_ascii_uppercase()))
         })?;
-        token.escrow_limit = (value != "0").then(|| value.parse::<Figure>()).transpose()?.map(|limit| limit.0);
+        token.escrow_limit = Some(Figure::or_zero(&value)?).filter(|limit| *limit > odw_protocol::Amount::ZERO);
     }
     for Setting { key, value } in set.feed {
         let id = value.parse().map_err(|_| Error::usage("a feed's id is 64 hex digits"))?;

@@ -6,7 +6,7 @@ use clap::Args;
 use odw_handset::{Error, api};
 use odw_protocol::{
     Amount, PublicKey, Side,
-    evidence::{Evidence, Proof, Signer},
+    evidence::{Evidence, EvidenceError, Proof, Signer},
     text::utc,
 };
 use serde_json::json;
@@ -47,7 +47,7 @@ pub fn export(export: Export, context: &Context) -> Result<(), Error> {
         ));
     }
     odw_disk::write_private(&path, text.as_bytes(), true)?;
-    let message = format!("Wrote {}. {} Anyone can check it with `odw verify`.", path.display(), reply.message);
+    let message = format!("Wrote {}. {}", path.display(), reply.message);
     context.out.show(&json!({"outcome": "ok", "message": message, "file": path, "deal": reply.deal}), || {
         vec![message.clone()]
     });
@@ -66,7 +66,10 @@ pub struct Verify {
 pub fn verify(verify: &Verify, out: Printer) -> Result<(), Error> {
     let invalid = |cause: &dyn std::fmt::Display| Error::new("invalid", format!("INVALID: {cause}."));
     let evidence = Evidence::parse(&odw_disk::read_text(&verify.file)?).map_err(|error| invalid(&error))?;
-    let proof = evidence.verify().map_err(|error| invalid(&error))?;
+    let proof = evidence.verify().map_err(|error| match error {
+        EvidenceError::Sealed { .. } => Error::new("sealed", format!("NOT PROVED: {error}.")),
+        error => invalid(&error),
+    })?;
     if verify.relay_key.is_some_and(|expected| expected != proof.relay_pk) {
         return Err(invalid(&format!("it was notarised by {}, not by the key that you gave", proof.relay_pk)));
     }

@@ -164,7 +164,7 @@ fn spawn(folder: &Path, passphrase: &str) -> io::Result<Option<Error>> {
 }
 
 fn bridge(connection: Connection) -> io::Result<()> {
-    let socket = connection.into_stream();
+    let socket = connection.stream()?;
     let mut sending = socket.try_clone()?;
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut sending);

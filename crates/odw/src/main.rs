@@ -1,6 +1,7 @@
 //! The `odw` command: argument parsing, printing and wiring. It holds no rule of its own.
 
 mod agent;
+mod axe;
 mod chain;
 mod demo;
 mod evidence;
@@ -61,6 +62,9 @@ enum Command {
     Export(evidence::Export),
     /// Check an exported deal, with no network and no profile
     Verify(evidence::Verify),
+    /// Show, withdraw or list indicative interest
+    #[command(subcommand)]
+    Axe(axe::AxeCommand),
     /// Make and manage agents that deal for you under a mandate
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -140,6 +144,7 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
             context.out.show(&reply, || render::reply(&reply));
             return Ok(reply.outcome);
         }
+        Command::Axe(command) => return run(Command::Handset(command.into()), id, context),
         Command::Demo(demo) => block_on(demo::run(demo, context.out)),
         Command::Init(init) => init::run(init, context),
         Command::Tail(follow) => tail::run(follow, context),

@@ -21,6 +21,11 @@ pub fn to_unlock(folder: &Path) -> Result<Option<String>, Error> {
     if Profile::key_is_encrypted(folder)? != Some(true) {
         return Ok(None);
     }
+    existing()
+}
+
+/// The passphrase of a key that has one.
+pub fn existing() -> Result<Option<String>, Error> {
     given().map_or_else(|| ask("Passphrase: "), |passphrase| Ok(Some(passphrase)))
 }
 

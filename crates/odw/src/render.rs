@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use odw_handset::api::{Deal, DealStatus, Event, LimitsLeft, LineView, Reply, Side, Status, Untrusted};
-use odw_protocol::{Amount, State, text::utc};
+use odw_handset::api::{
+    AxeView, Deal, DealStatus, DealerView, Event, LimitsLeft, LineView, Reply, Side, Status, Untrusted,
+};
+use odw_protocol::{
+    Amount, State,
+    feeds::TapeRow,
+    text::{inert, utc},
+};
 
 pub fn reply(reply: &Reply) -> Vec<String> {
     let mut lines = vec![reply.message.clone()];
@@ -22,10 +28,44 @@ pub fn reply(reply: &Reply) -> Vec<String> {
     lines.extend(reply.typed_data.iter().map(ToString::to_string));
     lines.extend(reply.limits.iter().flat_map(limits));
     lines.extend(reply.status.iter().flat_map(status));
+    lines.extend(reply.dealers.iter().flatten().flat_map(dealer));
+    lines.extend(
+        reply.axes.iter().filter(|axes| !axes.is_empty()).flat_map(|axes| {
+            table(["DESK", "INSTRUMENT", "SIDE", "SIZE", "INDICATION", "UNTIL"], axes.iter().map(axe))
+        }),
+    );
+    lines.extend(
+        reply
+            .tape
+            .iter()
+            .filter(|rows| !rows.is_empty())
+            .flat_map(|rows| table(["TIME", "DEAL", "INSTRUMENT", "SIZE", "LIFECYCLE"], rows.iter().map(print))),
+    );
+    lines.extend(reply.after.iter().map(|place| format!("For more, add --after '{place}'")));
     match reply.deals.as_deref() {
         None | Some([]) => lines,
         Some(deals) => blotter(deals),
     }
+}
+
+fn dealer(dealer: &DealerView) -> [String; 2] {
+    let name = dealer.untrusted_text.text.as_ref().map(|name| format!("  {name:?}")).unwrap_or_default();
+    let wallet = dealer.wallet.as_ref().map(|wallet| format!(" Wallet {wallet}.")).unwrap_or_default();
+    [format!("{}  {}  key {}{name}", dealer.code, dealer.status, dealer.pk.short()), format!("  {dealer}{wallet}")]
+}
+
+/// A subscriber's own words, short enough for a column.
+fn cell(text: Option<&String>) -> String {
+    text.map_or("-".into(), |text| inert(&text.chars().take(24).collect::<String>()))
+}
+
+fn axe(axe: &AxeView) -> [String; 6] {
+    let (size, price) = (cell(axe.untrusted_text.text.as_ref()), axe.indic_price.map_or("-".into(), Amount::as_price));
+    [axe.code.clone(), axe.instrument.to_string(), axe.side.to_string(), size, price, utc(axe.valid_until)]
+}
+
+fn print(row: &TapeRow) -> [String; 5] {
+    [utc(row.time), row.tid.short(), cell(Some(&row.instrument)), cell(row.qty_band.as_ref()), row.lifecycle.clone()]
 }
 
 fn untrusted(text: &Untrusted) -> Vec<String> {
@@ -90,9 +130,15 @@ fn line(line: &LineView) -> Vec<String> {
     };
     let qty = line.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
     let whose = line.agent.as_ref().map(|handle| format!("agent {handle} with ")).unwrap_or_default();
-    let halted = if line.halted { ", HALTED" } else { "" };
+    let notes = [
+        line.sealed.then(|| "sealed".into()),
+        line.halted.then(|| "HALTED".into()),
+        line.presence.as_ref().map(|doing| format!("they are {doing}")),
+    ];
+    let notes: String = notes.iter().flatten().map(|note| format!(", {note}")).collect();
     let mut lines =
-        vec![format!("{}  {whose}{}  {}{qty}  {state}{halted}", line.conv.short(), line.with, instrument(line))];
+        vec![format!("{}  {whose}{}  {}{qty}  {state}{notes}", line.conv.short(), line.with, instrument(line))];
+    lines.extend(line.caller.iter().map(|caller| format!("  {caller}")));
     lines.extend(line.unknown.iter().map(|verb| format!("  your {verb} is out, and its outcome is unknown")));
     lines.extend(line.their_quote.iter().map(|quote| format!("  theirs: {quote}")));
     lines.extend(line.our_quote.iter().map(|quote| format!("  yours:  {quote}")));
@@ -101,7 +147,7 @@ fn line(line: &LineView) -> Vec<String> {
 }
 
 fn blotter(deals: &[Deal]) -> Vec<String> {
-    let header = ["TIME", "DEAL", "SIDE", "QTY", "INSTRUMENT", "PRICE", "WITH", "STATUS"].map(String::from);
+    let header = ["TIME", "DEAL", "SIDE", "QTY", "INSTRUMENT", "PRICE", "WITH", "STATUS"];
     let row = |deal: &Deal| {
         let status = match (deal.status, deal.settlement.as_ref().map(|settlement| &settlement.progress)) {
             (DealStatus::Confirmed, None) => "confirmed".into(),
@@ -115,11 +161,12 @@ fn blotter(deals: &[Deal]) -> Vec<String> {
         let (qty, price) = (deal.qty.to_string(), deal.price.as_price());
         [utc(deal.at), deal.short_id(), side.into(), qty, deal.instrument.clone(), price, with, status]
     };
-    table(std::iter::once(header).chain(deals.iter().map(row)).collect())
+    table(header, deals.iter().map(row))
 }
 
 /// Rows in aligned columns.
-pub fn table<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
     let pad =

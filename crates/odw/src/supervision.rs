@@ -80,6 +80,12 @@ fn lift(whom: &api::Halt, context: &Context) -> Result<(), Error> {
             }
         }
     });
+    if line.is_none() {
+        let known = agent.clone().map_or_else(|| agents(&mut handset), |agent| Ok(vec![agent]))?;
+        for document in block_on(operator.lifts(&known.iter().map(|agent| agent.pk).collect::<Vec<_>>()))? {
+            handset.request(Instruct { document })?;
+        }
+    }
     let count = block_on(operator.lift(agent.into_iter().map(|agent| agent.pk).collect(), line.transpose()?))?;
     context.out.say(&match whom.line {
         Some(_) => "Lifted on that line.".into(),

@@ -34,7 +34,7 @@ pub enum Happening {
     Closed,
     /// Something waits for a person, or a person has answered.
     Approval,
-    /// The relay was caught in a fault.
+    /// The relay was caught in a fault, or a sealed call was aborted.
     Fault,
 }
 
@@ -62,6 +62,9 @@ pub struct Event {
     pub counterparty: PublicKey,
     /// The line's instrument.
     pub instrument: Option<Instrument>,
+    /// Who is calling, under what mandate and with what record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<super::DealerView>>,
     /// The quote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quote: Option<QuoteView>,
@@ -86,7 +89,10 @@ impl Event {
         self.message = match (self.kind, &self.quote, &self.deal) {
             (_, Some(quote), _) => format!("{who} quoted {whom} {instrument}: {quote}."),
             (_, _, Some(deal)) => deal.to_string(),
-            (Happening::Ring, ..) => format!("{who} called {whom} about {instrument}{detail}."),
+            (Happening::Ring, ..) => {
+                let caller = self.caller.as_ref().map(|caller| format!(" {caller}")).unwrap_or_default();
+                format!("{who} called {whom} about {instrument}{detail}.{caller}")
+            }
             (Happening::Pickup, ..) => format!("{who} picked up."),
             (Happening::Off, ..) => format!("The quote from {who} to {whom} is off{detail}."),
             (Happening::Chat, ..) => format!("{who} to {whom}:"),

@@ -4,6 +4,7 @@
 
 mod agents;
 mod event;
+mod network;
 mod reply;
 mod request;
 mod settlement;
@@ -11,11 +12,13 @@ mod typed;
 
 pub use agents::{AgentReport, AgentView, LimitsLeft, Waiting};
 pub use event::{Event, Happening};
+pub(crate) use network::name_of;
+pub use network::{AxeView, DealerView, MandateView};
 pub use odw_protocol::Side;
 pub use reply::{Deal, DealStatus, LineView, Outcome, QuoteView, Reply, Status, Untrusted};
 pub use request::{
-    Call, Chat, Close, Confirm, Deals, Export, Halt, Instruct, Mine, Nothing, Off, OnLine, Order, Quote, Request,
-    Revoke, Settle, Tail, Take, Yours,
+    Axes, Call, Chat, Close, Confirm, Deals, Export, Halt, Instruct, Mine, Nothing, Off, OnLine, Order, Pickup,
+    PostAxe, Presence, PullAxe, Quote, Request, Revoke, Settle, Tail, Take, Tape, Who, Yours,
 };
 pub use settlement::{NextStep, Progress, Settlement};
 pub use typed::{Figure, Instrument, Prices, Setting, Span};

@@ -6,7 +6,7 @@ use odw_protocol::{Amount, ChainHash, ConvId, Millis, PublicKey, Seq, Side, Stat
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentView, Event, Instrument, LimitsLeft, NextStep, Settlement};
+use super::{AgentView, AxeView, DealerView, Event, Instrument, LimitsLeft, NextStep, Settlement};
 
 /// How a request ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,18 @@ pub struct Reply {
     /// A desk's agents.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agents: Option<Vec<AgentView>>,
+    /// Desks and agents, in code order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dealers: Option<Vec<DealerView>>,
+    /// Axes, in code order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub axes: Option<Vec<AxeView>>,
+    /// What to pass as `after` for the rest of those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+    /// Rows of the tape, oldest first. Their instrument and size band are their parties' words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tape: Option<Vec<odw_protocol::feeds::TapeRow>>,
     /// The text of an evidence file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
@@ -104,7 +116,9 @@ pub struct Status {
     pub relay_pk: PublicKey,
     /// Whether the relay is connected.
     pub connected: bool,
-    /// Why it is not.
+    /// Whether that is over plain requests, because WebSockets are blocked.
+    pub polling: bool,
+    /// Why it is not connected.
     pub link_error: Option<String>,
     /// Relay time minus this machine's.
     pub clock_offset_ms: i64,
@@ -144,6 +158,14 @@ pub struct LineView {
     pub qty: Option<Amount>,
     /// Its state.
     pub state: State,
+    /// Whether negotiation is encrypted.
+    pub sealed: bool,
+    /// What they are doing: `typing`, `checking`, `away` or `disconnected`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub presence: Option<String>,
+    /// Who is calling, while the call rings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<DealerView>>,
     /// Whether our side is halted.
     pub halted: bool,
     /// The verbs that we have sent, and whose outcome is unknown.
@@ -253,6 +275,8 @@ pub struct Deal {
     pub confirm_seq: Option<Seq>,
     /// The hit's relay time.
     pub at: Millis,
+    /// This machine's time at the hit, from which it counts against an agent's day.
+    pub booked_at: Millis,
     /// The agent that dealt, on a supervisor's handset.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,

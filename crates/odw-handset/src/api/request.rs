@@ -2,11 +2,14 @@
 
 use clap::{Args, Subcommand};
 use odw_chain::Bytes;
-use odw_protocol::{Seq, Side};
+use odw_protocol::{Seq, Side, document::AxeSide};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Instrument, Prices, Setting, Span, typed::side};
+use super::{
+    Figure, Instrument, Prices, Setting, Span,
+    typed::{lean, side},
+};
 
 /// A request, and how to treat it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +52,7 @@ pub enum Request {
     /// Ring a dealer, and wait briefly for the pickup and a first quote
     Call(Call),
     /// Answer a call
-    Pickup(OnLine),
+    Pickup(Pickup),
     /// Refuse a call
     Decline(Close),
     /// Show a price, replacing your last on that line
@@ -74,6 +77,21 @@ pub enum Request {
     Deals(Deals),
     /// Show a deal's next step on chain and its cost, or send it
     Settle(Settle),
+    /// Look dealers up, with their mandates and records
+    Who(Who),
+    /// Show the latest confirmed deals on the network, without parties or prices
+    Tape(Tape),
+    /// Tell your counterparties that you are away, back, or typing
+    Presence(Presence),
+    /// List everyone's axes, in code order
+    #[command(skip)]
+    Axes(Axes),
+    /// Post or replace an axe
+    #[command(skip)]
+    PostAxe(PostAxe),
+    /// Withdraw an axe
+    #[command(skip)]
+    PullAxe(PullAxe),
     /// Read events after a cursor; reading never consumes them
     #[command(skip)]
     Tail(Tail),
@@ -111,6 +129,9 @@ impl Request {
                 | Self::Export(_)
                 | Self::Limits(_)
                 | Self::Agents(_)
+                | Self::Who(_)
+                | Self::Tape(_)
+                | Self::Axes(_)
         )
     }
 
@@ -137,7 +158,10 @@ macro_rules! requests {
     };
 }
 
-requests!(Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export, Halt, Revoke, Instruct);
+requests!(
+    Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export, Halt, Revoke, Instruct, Pickup, Who,
+    Tape, Presence, Axes, PostAxe, PullAxe
+);
 
 /// No parameters.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
@@ -150,13 +174,6 @@ pub struct Nothing {}
 pub struct OnLine {
     /// The counterparty's code, or the line's id
     pub line: String,
-}
-
-impl OnLine {
-    /// On this line.
-    pub fn new(line: impl ToString) -> Self {
-        Self { line: line.to_string() }
-    }
 }
 
 /// Starts a conversation.
@@ -188,6 +205,14 @@ pub struct Call {
     #[arg(long)]
     #[serde(default)]
     pub reuse: bool,
+    /// Encrypt the negotiation, so that the relay sees only who, when, the instrument and the verbs
+    #[arg(long)]
+    #[serde(default)]
+    pub sealed: bool,
+    /// Let a sealed deal show its instrument and size band on the tape, if they choose that too
+    #[arg(long, requires = "sealed")]
+    #[serde(default)]
+    pub print: bool,
 }
 
 impl Call {
@@ -202,7 +227,28 @@ impl Call {
             note: None,
             wait: None,
             reuse: false,
+            sealed: false,
+            print: false,
         }
+    }
+}
+
+/// Answers a call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Pickup {
+    /// The counterparty's code, or the line's id
+    pub line: String,
+    /// Let a sealed deal show its instrument and size band on the tape, if they choose that too
+    #[arg(long)]
+    #[serde(default)]
+    pub print: bool,
+}
+
+impl Pickup {
+    /// With no print.
+    pub fn new(line: impl ToString) -> Self {
+        Self { line: line.to_string(), print: false }
     }
 }
 
@@ -396,6 +442,10 @@ pub struct Deals {
 pub struct Export {
     /// A deal's id, or the start of it
     pub tid: String,
+    /// Include a sealed line's key, so that whoever holds the file can read and verify that one conversation
+    #[arg(long)]
+    #[serde(default)]
+    pub disclose: bool,
 }
 
 /// Settles by hand.
@@ -451,4 +501,77 @@ pub struct Revoke {
 pub struct Instruct {
     /// The signed document
     pub document: String,
+}
+
+/// Reads the directory.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Who {
+    /// A dealing code or the start of one, or a key; leave it out for everyone
+    pub text: Option<String>,
+    /// Go on from where the last answer said
+    #[arg(long, value_name = "PLACE")]
+    pub after: Option<String>,
+}
+
+/// Reads the axes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Axes {
+    /// Only axes in this instrument
+    pub instrument: Option<Instrument>,
+    /// Go on from where the last answer said
+    #[arg(long, value_name = "PLACE")]
+    pub after: Option<String>,
+}
+
+/// Reads the tape.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Tape {
+    /// The cursor of the last row that you have; leave it out for the latest twenty
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<u64>,
+}
+
+/// Shows an interest to everyone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct PostAxe {
+    /// The instrument
+    pub instrument: Instrument,
+    /// Which way you lean
+    #[arg(long, value_parser = lean, value_name = "buy|sell|both")]
+    pub side: AxeSide,
+    /// Roughly what size: a band such as 1-10, or a figure, of which only the band is shown
+    #[arg(long, value_name = "BAND")]
+    pub qty: String,
+    /// A price that binds nobody
+    #[arg(long)]
+    pub price: Option<Figure>,
+    /// How long it stands (default 1h)
+    #[arg(long = "for", value_name = "TIME")]
+    #[serde(rename = "ttl_s")]
+    pub lasts: Option<Span>,
+}
+
+/// Withdraws an interest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct PullAxe {
+    /// The instrument
+    pub instrument: Instrument,
+}
+
+/// Says what we are doing. It is never recorded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Presence {
+    /// Show as AWAY, until this is run again without it
+    #[arg(long)]
+    #[serde(default)]
+    pub away: bool,
+    /// Instead, show for a few seconds that you are typing on this line
+    #[arg(long, value_name = "LINE", conflicts_with = "away")]
+    pub typing: Option<String>,
 }

@@ -61,6 +61,17 @@ pub struct Figure(pub Amount);
 
 typed!(Figure, {"type": ["string", "number"]});
 
+impl Figure {
+    /// Reads a figure where zero makes sense too.
+    pub fn or_zero(typed: &str) -> Result<Amount, Error> {
+        if typed.trim().parse() == Ok(Amount::ZERO) {
+            Ok(Amount::ZERO)
+        } else {
+            typed.parse().map(|Self(amount)| amount)
+        }
+    }
+}
+
 impl FromStr for Figure {
     type Err = Error;
 
@@ -251,6 +262,12 @@ pub(super) fn side(typed: &str) -> Result<Side, Error> {
         "sell" => Ok(Side::Sell),
         _ => Err(Error::usage("a side is buy or sell")),
     }
+}
+
+pub(super) fn lean(typed: &str) -> Result<odw_protocol::document::AxeSide, Error> {
+    let side = serde_json::from_value(typed.trim().to_uppercase().into()).ok();
+    side.filter(|side| *side != odw_protocol::document::AxeSide::Pull)
+        .ok_or_else(|| Error::usage("a side is buy, sell or both"))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answered, Dealer, Link, Output, Query, Stop,
-    channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note},
+    channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note, Stops},
     limits::{Intent, refused},
     requests::Parked,
 };
@@ -34,6 +34,8 @@ const FIRST_HEARTBEAT_MS: Millis = 1_500;
 /// How long a question, and then its answer, stands.
 const APPROVAL_LASTS_MS: Millis = 600_000;
 const WAITING_MAX_QUESTIONS: usize = 10;
+/// Questions can quote long terms, and all of them must fit one note.
+const WAITING_MAX_BYTES: usize = 6_000;
 /// Hermes allows one request a second.
 const PRICE_REFRESH_MS: Millis = 2_000;
 /// An oracle's price that is older than this is no guide to the market.
@@ -53,6 +55,7 @@ struct Question {
 pub struct Agent {
     pub papers: Papers,
     posture: Posture,
+    pub stops: Stops,
     questions: Vec<Question>,
     /// The date of the last heartbeat, so that an old one cannot be replayed.
     last_beat: Millis,
@@ -74,6 +77,7 @@ impl Agent {
             posture: posture
                 .ok_or_else(|| DiskError::at("profile.json", "its policy or posture was not signed for this key"))?,
             questions: ledger.fact("questions")?,
+            stops: ledger.fact("stops")?,
             last_beat: 0,
             lapses_at: None,
             expects_until: None,
@@ -154,7 +158,7 @@ impl Dealer {
 
     pub(super) fn receive_heartbeat(&mut self, beat: Heartbeat) -> Result<(), DiskError> {
         let age = self.relay_now().saturating_sub(beat.ts);
-        let Some(agent) = self.agent.as_mut().filter(|agent| beat.ts >= agent.last_beat && age < SUPERVISION_LAPSES_MS)
+        let Some(agent) = self.agent.as_mut().filter(|agent| beat.ts > agent.last_beat && age < SUPERVISION_LAPSES_MS)
         else {
             return Ok(());
         };
@@ -162,6 +166,7 @@ impl Dealer {
             (beat.ts, Some(self.now + SUPERVISION_LAPSES_MS - age), None);
         let (has_new_papers, has_new_posture) = agent.adopt(beat.papers.map(|papers| *papers), beat.posture.as_deref());
         let papers = agent.papers.clone();
+        self.stop(beat.stops)?;
         if has_new_posture {
             self.ledger.set_fact("posture", &beat.posture)?;
         }
@@ -189,6 +194,21 @@ impl Dealer {
         self.report_to_operator()
     }
 
+    /// Takes in a halt, its lift or a revocation, whichever is later than what we hold.
+    pub(super) fn stop(&mut self, told: Stops) -> Result<(), DiskError> {
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let later = if told.since > agent.stops.since { told } else { agent.stops };
+        let stops = Stops { revoked_through: told.revoked_through.max(agent.stops.revoked_through), ..later };
+        let is_stopped = stops.halted || stops.revoked_through >= agent.papers.policy.ts;
+        if std::mem::replace(&mut agent.stops, stops) == stops {
+            return Ok(());
+        }
+        if is_stopped {
+            self.pull_all_quotes();
+        }
+        self.ledger.set_fact("stops", &stops)
+    }
+
     fn receive_decision(&mut self, decision: &Decision) -> Result<(), DiskError> {
         if let Some(deal) = self.ledger.deal(&decision.id)?.filter(|_| decision.granted) {
             return self.write_off(deal).map(drop);
@@ -203,11 +223,15 @@ impl Dealer {
         (question.answer, question.lapses_at) = (Some(decision.granted), now + APPROVAL_LASTS_MS);
         let conv = question.conv;
         let message = match decision.granted {
-            true => format!("APPROVED, once: {}. Make the same request again.", question.what),
-            false => format!("DENIED: {}.", question.what),
+            true => format!("APPROVED, once: request {}. Make the same request again.", question.id),
+            false => format!("DENIED: request {}.", question.id),
         };
+        // It can quote the counterparty's terms.
+        let what = Some(question.what.clone());
         self.ledger.set_fact("questions", questions)?;
-        self.note(conv, Happening::Approval, false, now, |event| event.message = message)
+        self.note(conv, Happening::Approval, false, now, |event| {
+            (event.message, event.untrusted_text.text) = (message, what)
+        })
     }
 
     /// Carries out the disconnect posture once the heartbeat has stopped.
@@ -253,7 +277,7 @@ impl Dealer {
             .map(|(side, price)| format!("{} at {price}", if side == Side::Buy { "buy" } else { "sell" }))
             .collect::<Vec<_>>();
         let (how, instrument) = (
-            if intent.until.is_some() { "quote to" } else { "deal with" },
+            if intent.is_quote { "quote to" } else { "deal with" },
             view.instrument.map(|name| name.to_string()).unwrap_or_default(),
         );
         let terms = intent.product.on_the_wire().map(|terms| format!(" on terms {terms}")).unwrap_or_default();
@@ -268,7 +292,9 @@ impl Dealer {
             }
             Some((_, Some(false))) => return Err(refused("approval", "your operator said no to this")),
             Some((at, None)) => questions[at].id.clone(),
-            None if questions.len() >= WAITING_MAX_QUESTIONS => {
+            None if questions.len() >= WAITING_MAX_QUESTIONS
+                || questions.iter().map(|question| question.what.len()).sum::<usize>() > WAITING_MAX_BYTES =>
+            {
                 return Err(refused("approval", "too many of your requests already wait for a person"));
             }
             None => {

@@ -16,9 +16,20 @@ use crate::{
 
 pub const HEARTBEAT_EVERY_MS: Millis = 5_000;
 
+/// What stops an agent. The relay enforces it too; told directly, the agent stops even if the relay hides it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stops {
+    pub halted: bool,
+    /// When it was halted, or freed.
+    pub since: Millis,
+    /// Papers of this date or earlier are revoked.
+    pub revoked_through: Millis,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub ts: Millis,
+    pub stops: Stops,
     /// The desk's signed posture.
     pub posture: Option<String>,
     /// Papers that the agent lacks.

@@ -37,6 +37,8 @@ impl Dealer {
             .transcript
             .as_ref()
             .and_then(|transcript| transcript.conversation().last_n(self.key.public()));
+        // With no risk on the line, this is an old deal that a restored ledger is learning of.
+        let is_ours_now = !self.lines[&conv].risks.is_empty();
         self.line(conv).release_at_hit(last_n.unwrap_or(0));
         let line = &self.lines[&conv];
         let Some(round) = line.round() else { return Ok(()) };
@@ -51,6 +53,7 @@ impl Dealer {
             confirm_seq: None,
             settlement: None,
             at: round.hit.rts,
+            booked_at: if is_ours_now { self.now } else { round.hit.rts.min(self.now) },
             side: round.side_of(line.us),
             // We quote and hit only amounts that we can hold.
             qty: round.quoted.quote.qty.amount().unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use odw_chain::{Address, Deposit, U256};
 use odw_disk::DiskError;
 use odw_protocol::{
-    Amount, AmountError, Millis, Side, Signature,
+    Amount, AmountError, Millis, Side, Signature, VerifiedFrame,
     terms::{COLLAR, Product},
     verb::Verb,
 };
@@ -120,11 +120,12 @@ impl Deal {
 impl Book {
     fn count_day(&mut self, deal: &Deal) {
         let usd = notional_usd(&deal.instrument, deal.qty, deal.price).unwrap_or_default();
-        self.day.insert(self.day.partition_point(|(at, ..)| *at <= deal.at), (deal.at, deal.deal_id.clone(), usd));
+        let place = self.day.partition_point(|(at, ..)| *at <= deal.booked_at);
+        self.day.insert(place, (deal.booked_at, deal.deal_id.clone(), usd));
         self.day_usd = self.day_usd.plus(usd).unwrap_or(u64::MAX.into());
     }
 
-    /// What was dealt in the 24 hours to `now`. A window that slides cannot be used twice around midnight.
+    /// What was dealt in the 24 hours to `now`, by this machine's clock, which no relay can move. A window that slides cannot be used twice around midnight.
     pub fn day_usd(&mut self, now: Millis) -> Amount {
         while let Some((.., usd)) = self.day.pop_front_if(|(at, ..)| at.saturating_add(DAY_MS) <= now) {
             self.day_usd = self.day_usd.minus(usd).unwrap_or(self.day_usd);
@@ -134,11 +135,13 @@ impl Book {
 }
 
 impl Line {
-    /// One of our frames is recorded, so what it replaced or withdrew can no longer be hit.
-    pub fn release_before(&mut self, verb: Verb, n: u64) {
-        if matches!(verb, Verb::Quote | Verb::Off) {
-            self.risks.retain(|(frame, _)| frame.is_none_or(|(taken, _)| taken >= n));
-        }
+    /// One of our frames is recorded. No other can now have its `n`, and what it replaced or withdrew cannot be hit.
+    /// Nothing less frees a risk early: a frame that the relay says it refused is still in its hands.
+    pub fn release_for(&mut self, recorded: &VerifiedFrame, counts: bool) {
+        let replaces = counts && matches!(recorded.verb, Verb::Quote | Verb::Off);
+        let stands =
+            |(n, sig)| if n == recorded.n { counts && sig == recorded.signed.sig } else { n > recorded.n || !replaces };
+        self.risks.retain(|(frame, _)| frame.is_none_or(stands));
     }
 
     /// A hit was good, and is now in the book. Its deposit stays reserved until the keeper has the deal.
@@ -166,7 +169,10 @@ impl Dealer {
     /// Brings the book in step with a deal that is about to be saved.
     pub(super) fn rebook(&mut self, deal: &Deal) -> Result<(), DiskError> {
         let old = self.ledger.deal(&deal.deal_id)?;
-        if old.is_none() && self.agent.is_some() {
+        if self.agent.is_some()
+            && deal.status != DealStatus::WrittenOff
+            && old.as_ref().is_none_or(|old| old.status == DealStatus::WrittenOff)
+        {
             self.book.count_day(deal);
         } else if deal.status == DealStatus::WrittenOff {
             for (_, _, usd) in self.book.day.iter_mut().filter(|(_, id, _)| *id == deal.deal_id) {
@@ -186,6 +192,11 @@ impl Dealer {
         self.ledger.set_fact("positions", &self.book.positions)
     }
 
+    /// The relay time before which no hit can still reach us on this line.
+    pub(super) fn heard_on(&self, conv: odw_protocol::ConvId) -> Millis {
+        if self.is_current(conv) { self.heard_until.min(self.relay_now()) } else { 0 }
+    }
+
     /// Everything that could still bind us, with `extra` on its line, and all that is in or promised to escrow.
     ///
     /// A quote counts until the relay has sent us something from after its expiry, since a hit may be on its way.
@@ -196,7 +207,7 @@ impl Dealer {
             .values()
             .filter(|line| !line.risks.is_empty() || extra.is_some_and(|(conv, _)| conv == line.conv))
         {
-            let heard = if self.is_current(line.conv) { self.heard_until } else { 0 };
+            let heard = self.heard_on(line.conv);
             let live = line.risks.iter().map(|(_, risk)| risk).filter(|risk| risk.until >= heard);
             totals.add_line(live.chain(extra.filter(|(conv, _)| *conv == line.conv).map(|(_, risk)| risk)))?;
         }

@@ -3,7 +3,7 @@
 use odw_disk::DiskError;
 use odw_protocol::{
     CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, Seq, State, Step, Transcript,
-    message::{Delivery, FromRelay, Reject, Sync, ToRelay},
+    message::{Delivery, FromRelay, Presence, Reject, Sync, ToRelay},
     object,
     terms::Product,
     verb::{Body, Verb},
@@ -13,6 +13,7 @@ use super::{
     Dealer, Link, Output, Query,
     jobs::{Job, Stage},
     line::Line,
+    sealing::INTEREST_KIND,
     sending::RETRY_MS,
     settling::SIGNATURE_KIND,
 };
@@ -23,6 +24,8 @@ use crate::{
 
 /// How many of our own frames go into the proof of a fault, from the disputed one on.
 const PROOF_MAX_FRAMES: Seq = 500;
+
+const TYPING_SHOWN_MS: Millis = 5_000;
 
 /// A conversation whose missing frames we have asked for.
 #[derive(Debug, Default)]
@@ -37,9 +40,30 @@ impl Dealer {
             FromRelay::Welcome { convs } => self.receive_welcome(&convs),
             FromRelay::Frame(frame) => self.receive_frame(&frame),
             FromRelay::Sync(sync) => self.receive_sync(&sync),
+            // A model reads an agent's answers, and the relay's own words are not for it to follow.
+            FromRelay::Reject(reject) if self.agent.is_some() => {
+                self.receive_reject(&Reject { error: "that code is all that it may tell you".into(), ..reject })
+            }
             FromRelay::Reject(reject) => self.receive_reject(&reject),
-            FromRelay::Presence(presence) => self.receive_note(&presence),
-            FromRelay::Challenge { .. } | FromRelay::Other => Ok(()),
+            FromRelay::Presence(presence) if presence.note.is_some() => self.receive_note(&presence),
+            FromRelay::Presence(presence) => {
+                self.receive_presence(&presence);
+                Ok(())
+            }
+            FromRelay::Challenge { .. } | FromRelay::Ping { .. } | FromRelay::Other => Ok(()),
+        }
+    }
+
+    fn receive_presence(&mut self, presence: &Presence) {
+        let now = self.relay_now();
+        if let Some(line) =
+            presence.conv.and_then(|conv| self.lines.get_mut(&conv)).filter(|line| Some(line.peer) == presence.pk)
+        {
+            let theirs = &mut line.their_presence;
+            theirs.is_disconnected = presence.connected.map_or(theirs.is_disconnected, |connected| !connected);
+            theirs.is_away = presence.away.unwrap_or(theirs.is_away) && !theirs.is_disconnected;
+            theirs.typing_until =
+                presence.typing.map_or(theirs.typing_until, |typing| if typing { now + TYPING_SHOWN_MS } else { 0 });
         }
     }
 
@@ -57,6 +81,9 @@ impl Dealer {
         unmentioned.into_iter().for_each(|conv| self.resume(conv));
         self.outputs.push(Output::FetchInbox(self.ledger.fact("inbox")?));
         self.look_up(Query::Key(self.key.public()));
+        self.outputs.extend(
+            self.is_away.then(|| Output::Send(ToRelay::Presence(Presence { away: Some(true), ..Presence::default() }))),
+        );
         self.wards.next_beat = None;
         self.greet_operator()
     }
@@ -209,10 +236,15 @@ impl Dealer {
         let peer = conversation.parties()[us.other() as usize];
         let (instrument, product) =
             (call.instrument.as_deref().and_then(Instrument::exact), Product::read(call.product.as_ref()));
-        let line = self
-            .lines
-            .entry(conv)
-            .or_insert_with(|| Line { ward, ..Line::new(conv, us, peer, instrument, product.ok()) });
+        let (qty, sealed, token) =
+            (call.qty.as_ref().and_then(|qty| qty.amount().ok()), call.sealed, ConvId(self.draw()).to_string());
+        let line = self.lines.entry(conv).or_insert_with(|| Line {
+            ward,
+            qty,
+            sealed,
+            token,
+            ..Line::new(conv, us, peer, instrument, product.ok())
+        });
         if (line.us, line.peer) != (us, peer) {
             return Err(misdelivered());
         }
@@ -234,9 +266,12 @@ impl Dealer {
 
     /// Reacts to a frame that has passed every check.
     fn act_on(&mut self, conv: ConvId, step: Step) -> Result<(), DiskError> {
-        let Step { frame, stamp, from, outcome } = step;
+        let Step { frame, stamp, from, outcome, void } = step;
         let line = self.line(conv);
         let (ours, at) = (from == Some(line.us), stamp.rts);
+        if from == Some(line.us.other()) {
+            (line.their_presence.is_checking, line.their_presence.typing_until) = (frame.verb == Verb::Checking, 0);
+        }
         let said = |text: &Option<String>| {
             let text = text.clone();
             move |event: &mut crate::api::Event| event.untrusted_text.text = text
@@ -250,10 +285,27 @@ impl Dealer {
                 event.message.extend(
                     qty.map(|qty| format!(" in {qty}")).into_iter().chain(side.map(|side| format!(", to {side}"))),
                 );
+                event.message += if call.sealed { ", sealed" } else { "" };
                 event.untrusted_text.text.clone_from(&call.note);
                 event.untrusted_text.product = call.product.as_ref().map(Json::to_string);
             })?,
-            Body::Pickup(_) => self.note(conv, Happening::Pickup, ours, at, |_| {})?,
+            Body::Pickup(_) => {
+                self.agree_key(conv);
+                self.note(conv, Happening::Pickup, ours, at, |_| {})?;
+            }
+            Body::Key(wrapped) if ours => {
+                line.is_tapped = true;
+                wrapped.iter().try_for_each(|wrapped| self.receive_tap(conv, wrapped))?;
+            }
+            Body::Chat { text, kind, interest: Some(interest), .. }
+                if kind.as_deref() == Some(INTEREST_KIND) && line.sealed && from == Some(Party::Caller) =>
+            {
+                self.receive_interest(conv, interest);
+                self.note(conv, Happening::Chat, ours, at, |event| {
+                    event.untrusted_text.text = Some(text.clone());
+                    event.untrusted_text.product = interest.get("product").map(Json::to_string);
+                })?;
+            }
             Body::Quote(quote) => {
                 let view = line.quote_view(stamp.seq, quote, at);
                 let other = quote.product.as_ref().filter(|_| !view.our_product).map(Json::to_string);
@@ -264,7 +316,7 @@ impl Dealer {
             Body::Off => self.note(conv, Happening::Off, ours, at, |_| {})?,
             Body::Hit { .. } => self.record_hit(conv, ours)?,
             Body::Done(_) if !ours => self.review_done(conv)?,
-            Body::Chat { text, kind, tid } if kind.as_deref() == Some(SIGNATURE_KIND) && from.is_some() => {
+            Body::Chat { text, kind, tid, .. } if kind.as_deref() == Some(SIGNATURE_KIND) && from.is_some() => {
                 self.receive_signature(conv, ours, *tid, text)?
             }
             Body::Chat { text, .. } => self.note(conv, Happening::Chat, ours, at, said(&Some(text.clone())))?,
@@ -273,23 +325,33 @@ impl Dealer {
                 self.note(conv, if halt.lift { Happening::Lift } else { Happening::Halt }, ours, at, |_| {})?
             }
             Body::Decline(reason) | Body::End(reason) => self.note_closed(conv, ours, at, reason.clone())?,
-            Body::Done(_) | Body::Confirm(_) | Body::Key | Body::Sealed(_) => {}
+            Body::Done(_) | Body::Confirm(_) | Body::Key(_) | Body::Sealed(_) => {}
         }
         if let Some(Outcome::Confirmed(confirmation)) = &outcome {
             let carried = if let Body::Confirm(confirm) = &frame.body { confirm.evm_sig.as_deref() } else { None };
             self.record_confirmation(conv, confirmation, ours, carried)?;
         }
         if ours {
-            self.line(conv).release_before(frame.verb, frame.n);
+            self.line(conv).release_for(&frame, void.is_none());
+            let void = void.map(|refusal| Reject::new(&refusal, Some(conv), None));
             // Every frame of ours with this `n` or a lower one has now met its fate.
             let outbox = &mut self.line(conv).outbox;
             let decided: Vec<_> = outbox.extract_if(.., |outgoing| outgoing.n <= frame.n).collect();
             let overtaken = Reject::new(&Refusal::StaleN, Some(conv), None);
             for sig in decided.into_iter().map(|outgoing| outgoing.frame.sig) {
-                self.settle(conv, sig, if sig == frame.signed.sig { Ok(stamp) } else { Err(&overtaken) })?;
+                self.settle(
+                    conv,
+                    sig,
+                    if sig == frame.signed.sig { void.as_ref().map_or(Ok(stamp), Err) } else { Err(&overtaken) },
+                )?;
             }
         }
-        if outcome == Some(Outcome::Closed) { self.wind_up(conv) } else { Ok(()) }
+        match frame.verb {
+            _ if outcome == Some(Outcome::Closed) => self.wind_up(conv),
+            // At once, so that the key reaches our supervisor before anything that we say under it.
+            Verb::Pickup => self.open_sealed_line(conv),
+            _ => Ok(()),
+        }
     }
 
     fn note_closed(&mut self, conv: ConvId, ours: bool, at: Millis, reason: Option<String>) -> Result<(), DiskError> {
@@ -307,7 +369,10 @@ impl Dealer {
 
     /// Nothing more can be recorded on a closed line, so all that is in its outbox has failed.
     pub(super) fn wind_up(&mut self, conv: ConvId) -> Result<(), DiskError> {
-        self.line(conv).risks.clear();
+        // Only a frame proves that a line is closed. Otherwise its risks stand until they expire.
+        let line = self.line(conv);
+        let is_proved = line.close_reason() != Some(CloseReason::TimedOut);
+        line.risks.retain(|(frame, _)| frame.is_some() && !is_proved);
         let closed = Reject::new(&Refusal::Closed, Some(conv), None);
         for outgoing in std::mem::take(&mut self.line(conv).outbox) {
             self.settle(conv, outgoing.frame.sig, Err(&closed))?;
@@ -338,8 +403,10 @@ impl Dealer {
         line.halted = sync.halted.contains(&line.ward.unwrap_or(own));
         let (us, was_live) = (line.us, Party::BOTH.map(|party| line.quote(party, now).is_some()));
         let transcript = line.transcript.as_mut().expect("its head is above 0");
-        let held = Party::BOTH.into_iter().filter_map(|party| transcript.conversation().quote_seq(party));
-        line.dead_quotes = held.filter(|seq| !sync.quotes.contains(seq)).collect();
+        let has_died =
+            |party: &Party| transcript.conversation().quote_seq(*party).is_none_or(|seq| !sync.quotes.contains(&seq));
+        line.dead_quotes =
+            Party::BOTH.into_iter().filter(has_died).filter_map(|party| Some(transcript.quote(party)?.seq)).collect();
         if sync.state == State::Closed && transcript.conversation().close_reason().is_none() {
             transcript.time_out();
             return self.note_closed(conv, false, now, None).and_then(|()| self.wind_up(conv));

@@ -41,6 +41,8 @@ pub enum Stage {
     PullingAll { sig: Signature, count: usize },
     /// Our call rings, and we wait until this local time for a first quote.
     Calling(#[serde(skip)] Millis),
+    /// We have picked up a sealed call, and wait to show what it held back.
+    Briefing,
     /// Waits for a quote within the limit. Nothing is out.
     Looking(Taking),
     /// Waits for a hit's fate.
@@ -70,13 +72,11 @@ impl Dealer {
         sig: Signature,
         fate: Result<Stamp, &Reject>,
     ) -> Result<(), DiskError> {
-        if fate.is_err() {
-            self.line(conv).risks.retain(|(frame, _)| frame.is_none_or(|(_, taken)| taken != sig));
-        }
         let (now, jobs) = (self.now, &mut self.line(conv).jobs);
         let Some(mut job) = jobs.extract_if(.., |job| job.awaits() == Some(sig)).next() else { return Ok(()) };
         let next = match (job.stage.clone(), fate) {
             (Stage::Sent { verb: Verb::Call, linger, .. }, Ok(_)) => Ok((Stage::Calling(now + linger), now + linger)),
+            (Stage::Sent { verb: Verb::Pickup, linger: wait @ 1.., .. }, Ok(_)) => Ok((Stage::Briefing, now + wait)),
             (Stage::Sent { verb, .. }, Ok(_)) => Err(self.acknowledgement(conv, verb)?.into()),
             (Stage::PullingAll { count, .. }, Ok(_)) => return self.pulled(conv, job, count),
             (Stage::PullingAll { count, .. }, Err(_)) if self.lines[&conv].is_closed() => {
@@ -115,7 +115,9 @@ impl Dealer {
         let (with, instrument) = (&view.with, view.instrument.as_ref().map_or("", |name| name.as_str()));
         let qty = view.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
         let message = match (verb, &view.our_quote) {
-            (Verb::Pickup, _) => format!("Picked up {with}, who asks about {instrument}{qty}."),
+            (Verb::Pickup, _) => {
+                format!("Picked up {with}, who asks about {instrument}{qty}.{}", self.lines[&conv].secrecy())
+            }
             (Verb::Decline, _) => format!("Declined {with}."),
             (Verb::Quote, Some(quote)) => format!("Quoted {with} {instrument}: {quote}."),
             (Verb::Quote, None) => format!("Quoted {with}, and the quote has already expired."),
@@ -156,6 +158,8 @@ impl Dealer {
         let late = self.now >= job.deadline;
         match &mut job.stage {
             Stage::Calling(_) => self.call_result(conv, late)?.map_or(Ok(()), |reply| Err(reply.into())),
+            Stage::Briefing if late => Err(self.acknowledgement(conv, Verb::Pickup)?.into()),
+            Stage::Briefing => Ok(()),
             Stage::Looking(taking) => {
                 if let Some(sig) = self.look(conv, taking)? {
                     (job.stage, job.deadline) = (Stage::Hitting(sig, taking.clone()), self.now + ANSWER_WAIT_MS);
@@ -190,12 +194,12 @@ impl Dealer {
                 Some(Reply::not(Outcome::NoDeal, "declined", format!("{with} declined.")))
             }
             (Some(_), _) => Some(Reply::not(Outcome::NoDeal, "closed", format!("The line with {with} closed."))),
-            (None, Some(quote)) => Some(Reply::ok(format!("{with} picked up. {quote}."))),
+            (None, Some(quote)) => Some(Reply::ok(format!("{with} picked up. {quote}.{}", line.secrecy()))),
             (None, None) if !late => None,
             (None, None) if line.is_picked_up() => {
-                Some(Reply::ok(format!("{with} picked up, and has not quoted yet.")))
+                Some(Reply::ok(format!("{with} picked up, and has not quoted yet.{}", line.secrecy())))
             }
-            (None, None) => Some(Reply::ok(format!("Ringing {with}. `odw tail` shows the pickup."))),
+            (None, None) => Some(Reply::ok(format!("Ringing {with}. `odw tail` shows the pickup.{}", line.secrecy()))),
         })
     }
 

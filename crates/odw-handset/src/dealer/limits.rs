@@ -25,8 +25,10 @@ pub struct Intent<'a> {
     pub qty: Amount,
     /// The price at which we would buy, and sell.
     pub prices: [Option<Amount>; 2],
-    /// When a quote expires. A hit has none.
-    pub until: Option<Millis>,
+    /// Whether it is our quote, not our hit.
+    pub is_quote: bool,
+    /// When that quote, or the one that we hit, expires.
+    pub until: Millis,
 }
 
 impl Intent<'_> {
@@ -117,6 +119,10 @@ impl Dealer {
                 "the directory has not told us who they are, so their authority is unknown",
             ));
         };
+        if listing.revoked {
+            self.look_up(Query::Key(peer));
+            return Err(refused("their_mandate", "their mandate is revoked"));
+        }
         let verify = |signed| Mandate::verify(&signed).ok().filter(|mandate| mandate.agent_pk == peer);
         let mandates: Option<Vec<_>> = shown.into_iter().chain(listing.mandate).map(verify).collect();
         let mut mandates = mandates
@@ -177,7 +183,8 @@ impl Dealer {
         let mut prices = [None; 2];
         prices[side as usize] = Some(if side == Side::Buy { limit.min(low) } else { limit.max(low) });
         let usd = notional_usd(&instrument, qty, prices[side as usize].unwrap_or_default());
-        self.check_policy(&Intent { conv, product, qty, prices, until: None }, &instrument, usd).map(drop)
+        self.check_policy(&Intent { conv, product, qty, prices, is_quote: false, until: Millis::MAX }, &instrument, usd)
+            .map(drop)
     }
 
     fn check_policy(
@@ -187,15 +194,21 @@ impl Dealer {
         usd: Option<Amount>,
     ) -> Result<Option<Risk>, Stop> {
         let Some(agent) = &self.agent else { return Ok(None) };
-        if agent.forbids(if intent.until.is_some() { posture::OFF } else { posture::NO_HITS }) {
+        if agent.stops.halted {
+            return Err(Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into());
+        } else if agent.stops.revoked_through >= agent.papers.policy.ts {
+            return Err(
+                Reply::not(Outcome::Refused, "mandate_invalid", "Your mandate is revoked. Nothing was sent.").into()
+            );
+        } else if agent.forbids(if intent.is_quote { posture::OFF } else { posture::NO_HITS }) {
             return Err(refused(
                 "supervision",
                 "the operator's heartbeat has stopped; the operator's `odw line start` brings it back",
             ));
         }
         self.check_may_talk(self.lines[&intent.conv].peer, instrument)?;
-        let (market, now) = (market_of(instrument, intent.product), self.relay_now());
-        let ((low, high), dealt) = (self.band(&market)?, self.book.day_usd(now));
+        let market = market_of(instrument, intent.product);
+        let ((low, high), dealt) = (self.band(&market)?, self.book.day_usd(self.now));
         let Papers { mandate, policy, .. } = self.papers().expect("this is an agent");
         if intent.product.schema() == FREEFORM && intent.product.on_the_wire().is_some() && !policy.limits.free_terms {
             return Err(refused("free_terms", "this product has free-form terms, whose worth cannot be measured"));
@@ -207,7 +220,7 @@ impl Dealer {
             Err(refused("price_band", format!("{price} is {gap} {edge} the band of {low} to {high}")))?;
         }
         let qty = intent.prices.map(|price| price.map_or(Amount::ZERO, |_| intent.qty));
-        let risk = Risk { market, usd, qty, deposits: Vec::new(), until: intent.until.unwrap_or(Millis::MAX) };
+        let risk = Risk { market, usd, qty, deposits: Vec::new(), until: intent.until };
         let totals = self.totals(Some((intent.conv, &risk))).map_err(inexact)?;
         let day = dealt.plus(totals.usd).map_err(inexact)?;
         within("per_day", "with live quotes, the last 24 hours would come to", day, policy.limits.per_day_usd, "USD")?;
@@ -251,7 +264,7 @@ impl Dealer {
     }
 
     pub(super) fn limits_left(&mut self) -> Result<Option<LimitsLeft>, DiskError> {
-        let dealt = self.book.day_usd(self.relay_now());
+        let dealt = self.book.day_usd(self.now);
         let Some(agent) = &self.agent else { return Ok(None) };
         let (limits, totals) = (&agent.papers.policy.limits, self.totals(None).unwrap_or_default());
         let left = |limit: Amount, used: [Amount; 2]| {

@@ -2,8 +2,8 @@
 
 use odw_chain::Bytes;
 use odw_protocol::{
-    CloseReason, ConvId, Frame, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, Signature, State, Tid,
-    Transcript,
+    Amount, CloseReason, ConvId, Frame, Json, LiveQuote, Millis, Number, Party, PublicKey, Round, Seq, Signature,
+    State, Tid, Transcript,
     document::Mandate,
     terms::Product,
     verb::{Quote, Verb},
@@ -40,6 +40,16 @@ pub struct Line {
     pub instrument: Option<Instrument>,
     /// The terms that our side stated, or saw when it picked up. `None` if the caller's are unusable.
     pub product: Option<Product>,
+    /// The size that the caller asked about.
+    pub qty: Option<Amount>,
+    pub sealed: bool,
+    /// The CHAT that carries what our sealed CALL held back, until the line has a key.
+    pub interest_due: Option<Json>,
+    /// Whether our supervisor has been given that key.
+    pub is_tapped: bool,
+    /// What the other side is doing.
+    #[serde(skip)]
+    pub their_presence: TheirPresence,
     /// `None` until our CALL is acknowledged.
     pub transcript: Option<Transcript>,
     pub outbox: Vec<Outgoing>,
@@ -75,6 +85,16 @@ pub struct Line {
     pub hold_until: Millis,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TheirPresence {
+    pub is_disconnected: bool,
+    pub is_away: bool,
+    /// Whether the last thing that they said was CHECKING.
+    pub is_checking: bool,
+    /// In relay time.
+    pub typing_until: Millis,
+}
+
 impl Line {
     pub fn new(
         conv: ConvId,
@@ -89,12 +109,17 @@ impl Line {
             peer,
             instrument,
             product,
+            qty: None,
+            sealed: false,
+            interest_due: None,
+            is_tapped: false,
+            their_presence: TheirPresence::default(),
             transcript: None,
             outbox: Vec::new(),
             jobs: Vec::new(),
             ward: None,
             risks: Vec::new(),
-            token: conv.short(),
+            token: String::new(),
             their_mandates: None,
             dead_quotes: Vec::new(),
             halted: false,
@@ -130,7 +155,7 @@ impl Line {
     }
 
     pub fn is_active(&self) -> bool {
-        !self.is_closed() || !self.jobs.is_empty()
+        !self.is_closed() || !self.jobs.is_empty() || !self.risks.is_empty()
     }
 
     pub fn was_missed(&self) -> bool {
@@ -168,6 +193,15 @@ impl Line {
         self.product.as_ref().is_some_and(|product| product.is_quoted_in(quote))
     }
 
+    /// What a dealer must know of a sealed line before dealing on it.
+    pub fn secrecy(&self) -> &'static str {
+        match self.product.as_ref().map(|product| product.schema() != odw_protocol::terms::FREEFORM) {
+            _ if !self.sealed => "",
+            Some(true) => " The line is sealed, but settling a deal PUBLISHES ITS TERMS on the chain.",
+            _ => " The line is sealed.",
+        }
+    }
+
     pub fn state(&self, now: Millis) -> State {
         let is_firm = |party| self.quote(party, now).is_some_and(|live| live.quote.firm);
         match () {
@@ -197,6 +231,13 @@ impl Line {
         let call = self.transcript.as_ref().map(Transcript::call);
         let theirs = self.quote(self.us.other(), now).filter(|live| !self.is_our_product(&live.quote));
         let product = self.product.as_ref().map_or_else(|| call?.product.clone(), Product::on_the_wire);
+        let TheirPresence { is_disconnected, is_away, is_checking, typing_until } = self.their_presence;
+        let doing = [
+            (is_disconnected, "disconnected"),
+            (now < typing_until, "typing"),
+            (is_checking, "checking"),
+            (is_away, "away"),
+        ];
         LineView {
             conv: self.conv,
             with,
@@ -205,7 +246,10 @@ impl Line {
             token: self.token.clone(),
             incoming: self.us == Party::Callee,
             instrument: self.instrument.clone(),
-            qty: call.and_then(|call| call.qty.as_ref()?.amount().ok()),
+            qty: self.qty,
+            sealed: self.sealed,
+            presence: doing.iter().find(|(holds, _)| *holds).map(|(_, what)| (*what).into()),
+            caller: None,
             state: self.state(now),
             halted: self.halted,
             unknown: self.outbox.iter().map(|outgoing| outgoing.verb.name().into()).collect(),

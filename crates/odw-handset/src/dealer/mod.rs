@@ -15,6 +15,7 @@ pub(crate) mod line;
 mod peers;
 mod queries;
 mod requests;
+mod sealing;
 mod sending;
 mod settling;
 mod supervisor;
@@ -25,7 +26,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Millis, PublicKey, SecretKey, Verifier,
-    message::{FromRelay, Listing, Sync, ToRelay},
+    feeds::Listing,
+    message::{FromRelay, Sync, ToRelay},
 };
 
 use self::{
@@ -70,6 +72,8 @@ pub enum Input {
     Offset(i64),
     /// The relay sent a message. A welcome means that the link is up.
     Relay(Box<FromRelay>),
+    /// Whether the next connection is over plain requests.
+    Polling(bool),
     /// The link is down, for this reason.
     Disconnected(String),
     /// The answer to [`Output::Lookup`].
@@ -156,6 +160,8 @@ pub struct Dealer {
     now: Millis,
     offset: i64,
     link: Link,
+    is_polling: bool,
+    is_away: bool,
     /// The inbox cursor to store once the conversations before it are in the ledger. `None` until the inbox answers.
     inbox: Option<u64>,
     fault: Option<String>,
@@ -204,6 +210,8 @@ impl Dealer {
             now: 0,
             offset: 0,
             link: Link::Starting,
+            is_polling: false,
+            is_away: false,
             inbox: None,
             fault: ledger.fact("fault")?,
             touched: lines.keys().copied().collect(),
@@ -221,6 +229,7 @@ impl Dealer {
         let settling = dealer.ledger.settling_deals()?;
         settling.iter().for_each(|deal| dealer.keep(deal, false));
         dealer.outputs.push(Output::Keeper(Errand::Keep(settling)));
+        dealer.recall_nonces()?;
         dealer.load_book().map(|()| dealer)
     }
 
@@ -241,6 +250,7 @@ impl Dealer {
                     self.heard_until = self.heard_until.max(self.relay_now().saturating_sub(PING_LEAD_MS));
                 }
             }
+            Input::Polling(is_polling) => self.is_polling = is_polling,
             Input::Price(feed, tick) => self.receive_price(feed, tick),
             Input::Relay(message) => self.receive(*message)?,
             Input::Disconnected(reason) => {
@@ -293,10 +303,16 @@ impl Dealer {
 
     /// Moves a line on as far as it can go by itself, and saves it.
     fn advance(&mut self, conv: ConvId) -> Result<(), DiskError> {
+        self.open_sealed_line(conv)?;
         self.confirm_automatically(conv)?;
         self.send_signatures(conv);
         self.work_jobs(conv)?;
         self.flush_outbox(conv);
+        if self.lines[&conv].is_closed() && !self.lines[&conv].risks.is_empty() {
+            let heard = self.heard_on(conv);
+            self.line(conv).risks.retain(|(frame, risk)| frame.is_some() && risk.until >= heard);
+            self.wake_at(self.now + odw_protocol::limits::PING_EVERY_MS, conv);
+        }
         let line = &self.lines[&conv];
         self.ledger.save_line(line)?;
         if !line.is_active() {
@@ -359,6 +375,7 @@ impl Dealer {
             with: String::new(),
             counterparty: line.map_or(self.relay.key(), |line| line.peer),
             instrument: line.and_then(|line| line.instrument.clone()),
+            caller: None,
             quote: None,
             deal: None,
             untrusted_text: Untrusted::default(),

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use odw_disk::DiskError;
-use odw_protocol::{
-    PublicKey,
-    document::{Desk, Document, Mandate, check_code},
-    message::Listing,
-};
+use odw_protocol::{PublicKey, document::check_code, feeds::Listing};
 
 use super::{Dealer, Output, Query, Stop};
-use crate::Error;
+use crate::{
+    Error,
+    api::{DealerView, name_of},
+};
 
 /// Names are dropped from memory beyond this many; the ledger keeps them.
 const CACHE_MAX_NAMES: usize = 10_000;
@@ -37,21 +36,13 @@ impl Peers {
 
 impl Query {
     /// What a person typed to name a dealer.
-    pub(super) fn typed(name: &str) -> Result<Self, Error> {
+    pub(crate) fn typed(name: &str) -> Result<Self, Error> {
         let name = name.trim().to_ascii_lowercase();
         if let Ok(key) = name.parse() {
             return Ok(Self::Key(key));
         }
         name.splitn(2, '/').try_for_each(|part| check_code("dealing code", part)).map_err(Error::usage)?;
         Ok(Self::Name(name))
-    }
-}
-
-/// `CODE` for a desk and `CODE/handle` for an agent.
-fn name_of(listing: &Listing) -> String {
-    match listing.operator {
-        None => listing.code.clone(),
-        Some(_) => format!("{}/{}", listing.code, listing.handle.clone().unwrap_or_else(|| listing.pk.short())),
     }
 }
 
@@ -88,14 +79,7 @@ impl Dealer {
         let listing = listing
             .ok_or_else(|| Error::new("unknown_callee", format!("nobody is registered as {asked} on this relay")))?;
         let (name, operator) = (name_of(&listing), listing.operator.unwrap_or(listing.pk));
-        let desk = Desk::verify(&listing.desk).ok();
-        let mandate = listing.mandate.as_ref().and_then(|mandate| Mandate::verify(mandate).ok());
-        let holds_up = desk
-            .is_some_and(|desk| desk.operator_pk == operator && desk.code.eq_ignore_ascii_case(&listing.code))
-            && listing.handle.as_ref().is_none_or(|handle| check_code("handle", handle).is_ok())
-            && listing
-                .operator
-                .is_none_or(|_| mandate.is_some_and(|m| (m.operator_pk, m.agent_pk) == (operator, listing.pk)))
+        let holds_up = DealerView::checked(&listing).is_some()
             && (*query == Query::Key(listing.pk) || *query == Query::Name(name.to_ascii_lowercase()));
         if !holds_up || !self.ledger.pin_code(&listing.code, operator)? {
             let cause = if holds_up { "another key than before" } else { "an entry that its keys did not sign" };
@@ -119,6 +103,11 @@ impl Dealer {
             self.peers.names.clear();
         }
         self.peers.names.insert(key, name);
+    }
+
+    /// What the directory last said of a key.
+    pub(super) fn dealer(&self, key: PublicKey) -> Result<Option<Box<DealerView>>, DiskError> {
+        Ok(self.ledger.listing(key)?.and_then(|listing| DealerView::checked(&listing)).map(Box::new))
     }
 
     /// A key's checked name. An unchecked key shows as `#` and its first digits, which no code can look like.

@@ -28,7 +28,9 @@ impl Dealer {
         let missing = || DiskError::at("the ledger", format!("line {conv} is missing"));
         let with = self.name(stored.as_ref().or(self.lines.get(&conv)).ok_or_else(missing)?.peer)?;
         let line = stored.as_ref().unwrap_or_else(|| &self.lines[&conv]);
-        Ok(line.view(with, self.ward_of(line), self.relay_now()))
+        let is_ringing = line.us == odw_protocol::Party::Callee && !line.is_picked_up() && !line.is_closed();
+        let caller = if is_ringing { self.dealer(line.peer)? } else { None };
+        Ok(LineView { caller, ..line.view(with, self.ward_of(line), self.relay_now()) })
     }
 
     pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
@@ -40,6 +42,7 @@ impl Dealer {
             relay: self.settings.relay.to_string(),
             relay_pk: self.settings.relay_pk,
             connected: matches!(self.link, Link::CatchingUp | Link::Live),
+            polling: self.is_polling,
             link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
             clock_offset_ms: self.offset,
             fault: self.fault.clone(),
@@ -62,6 +65,9 @@ impl Dealer {
         };
         let link = match (&status.link_error, status.connected) {
             (Some(cause), _) => format!("OFFLINE: {cause}"),
+            (None, true) if status.polling => {
+                format!("connected to {} by polling, since WebSockets are blocked", status.relay)
+            }
             (None, true) => format!("connected to {}", status.relay),
             (None, false) => format!("still connecting to {}", status.relay),
         };
@@ -94,9 +100,17 @@ impl Dealer {
         for key in [self.key.public(), deal.counterparty] {
             desks.extend(self.ledger.listing(key)?.map(|listing| listing.desk));
         }
-        let evidence = Evidence::new(self.relay.key(), deal.hit_seq, deal.tid, &desks, frames);
-        let message =
-            format!("The evidence holds all {} frames of the line so far, chat included.", evidence.frames.len());
+        let mut evidence = Evidence::new(self.relay.key(), deal.hit_seq, deal.tid, &desks, frames);
+        let key = self.ledger.line(deal.conv)?.and_then(|line| line.transcript?.seal_key().cloned());
+        let reading = match (&key, asked.disclose) {
+            (None, _) => "chat included. Anyone can check it with `odw verify`",
+            (Some(_), true) => {
+                "and the key that opens this one conversation. Anyone can read it, and check it with `odw verify`"
+            }
+            (Some(_), false) => "still sealed. It proves no deal until you export it with --disclose",
+        };
+        evidence.key = key.filter(|_| asked.disclose);
+        let message = format!("The evidence holds all {} frames of the line so far, {reading}.", evidence.frames.len());
         Ok(Reply { evidence: Some(evidence.to_text()), deal: Some(deal), ..Reply::ok(message) })
     }
 
@@ -121,12 +135,15 @@ impl Dealer {
                 Vec::new()
             };
             let mut events = Vec::new();
-            for event in stored {
+            for mut event in stored {
                 // A ring is held for the moment that it takes to learn who is calling.
                 if !late && self.peers.is_asking_about(event.counterparty) {
                     break;
                 }
                 let with = self.name(event.counterparty)?;
+                if event.kind == crate::api::Happening::Ring && !event.ours {
+                    event.caller = self.dealer(event.counterparty)?;
+                }
                 events.push(event.addressed(with));
             }
             if events.is_empty() && !late {

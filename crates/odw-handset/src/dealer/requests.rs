@@ -3,7 +3,7 @@
 use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Json, Millis, Party, PublicKey, Side, State,
-    message::ToRelay,
+    message::{Presence, ToRelay},
     object,
     terms::Product,
     verb::{self, Verb},
@@ -15,10 +15,11 @@ use super::{
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
     limits::{Intent, refused},
     line::Line,
+    sealing::INTEREST_KIND,
 };
 use crate::{
-    Error,
-    api::{Call, Close, Halt, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
+    Chore, Error,
+    api::{self, Call, Close, Halt, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
     settlement::products::with_settings,
 };
 
@@ -30,6 +31,8 @@ const WAIT_MAX_MS: Millis = 120_000;
 const INDICATIVE_MS: Millis = 60_000;
 /// A line that idles for an hour closes, so a longer quote could not be kept.
 const FIRM_MAX_MS: Millis = odw_protocol::limits::IDLE_MAX_MS;
+/// A plaintext of this size fits a frame once it is padded, encrypted and in base64.
+const SEALED_MAX_BYTES: usize = 2_600;
 const ID_MAX_BYTES: usize = 200;
 
 /// A request that has not started.
@@ -101,6 +104,9 @@ impl Dealer {
             }
             (Link::Live, Request::Agents(_)) => {
                 if parked.query.replace(Query::Key(self.key.public())).is_none() {
+                    // Each agent answers a heartbeat with a report, in about the time that the directory takes.
+                    self.wards.next_beat = None;
+                    self.beat();
                     self.wards.keys().into_iter().for_each(|agent| self.look_up(Query::Key(agent)));
                 }
                 Ok(!self.peers.is_waiting())
@@ -143,6 +149,13 @@ impl Dealer {
             }
             Request::Revoke(revoke) => return self.start_revoke(parked.ticket, &revoke.agent),
             Request::Instruct(instruct) => return Err(self.instruct(&instruct.document)?.into()),
+            Request::PostAxe(_) | Request::PullAxe(_) if self.agent.is_some() => {
+                return Ok(self.settings.check_is_desk()?);
+            }
+            Request::Who(_) | Request::Axes(_) | Request::Tape(_) | Request::PostAxe(_) | Request::PullAxe(_) => {
+                self.outputs.push(Output::Chore(Some(parked.ticket), Chore::Network(Box::new(order.request))));
+                return Ok(());
+            }
             Request::Trust(_) => return Err(self.trust()?.into()),
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
         };
@@ -204,7 +217,6 @@ impl Dealer {
             return Err(Error::new("offline", format!("{cause}. Nothing was sent; `odw status` shows the link")).into());
         }
         let rings_for_us = |line: &Line| line.us == Party::Callee && !line.is_picked_up();
-        let reason = |close: &Close| object! {"reason": close.reason.clone()};
         let (conv, verb, body) = match request {
             Request::Call(call) => return Ok(vec![self.start_call(call, parked)?]),
             Request::Quote(quote) => return Ok(vec![self.start_quote(quote, parked)?]),
@@ -213,17 +225,28 @@ impl Dealer {
                 return Ok(vec![self.start_take(parked, &yours.take, Side::Sell, yours.min_price)?]);
             }
             Request::Off(off) => match &off.line {
-                Some(line) => (self.find_line(line, Line::is_picked_up)?, Verb::Off, object! {}),
-                None => return self.start_pulling_all(),
+                Some(line) => {
+                    let conv = self.find_line(line, Line::is_picked_up)?;
+                    self.drop_parked_quotes(Some(conv));
+                    (conv, Verb::Off, object! {})
+                }
+                None => {
+                    self.drop_parked_quotes(None);
+                    return self.start_pulling_all();
+                }
             },
             Request::Halt(halt) => return self.start_halt(parked.ticket, halt),
-            Request::Pickup(on) => {
-                let conv = self.check_trusted().and_then(|()| self.find_line(&on.line, rings_for_us))?;
-                self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
-                (conv, Verb::Pickup, self.greeting(object! {}))
+            Request::Pickup(pickup) => {
+                let conv = self.check_trusted().and_then(|()| self.find_line(&pickup.line, rings_for_us))?;
+                return Ok(vec![self.start_pickup(conv, pickup.print)?]);
             }
-            Request::Decline(close) => (self.find_line(&close.line, rings_for_us)?, Verb::Decline, reason(close)),
-            Request::End(close) => (self.find_line(&close.line, |_| true)?, Verb::End, reason(close)),
+            Request::Decline(close) => self
+                .find_line(&close.line, rings_for_us)
+                .and_then(|conv| Ok((conv, Verb::Decline, self.parting(conv, close)?)))?,
+            Request::End(close) => self
+                .find_line(&close.line, |_| true)
+                .and_then(|conv| Ok((conv, Verb::End, self.parting(conv, close)?)))?,
+            Request::Presence(presence) => return Err(self.show_presence(presence)?.into()),
             Request::Checking(on) => (self.find_line(&on.line, Line::is_picked_up)?, Verb::Checking, object! {}),
             Request::Chat(chat) => {
                 (self.find_line(&chat.line, Line::is_picked_up)?, Verb::Chat, object! {"text": chat.text.as_str()})
@@ -247,13 +270,61 @@ impl Dealer {
         Ok(vec![(conv, Stage::Sent { sig: self.send(conv, verb, body, None)?, verb, linger: 0 })])
     }
 
-    /// Adds what we show of ourselves to the body of a CALL or a PICKUP.
-    fn greeting(&self, mut body: Json) -> Json {
-        if let Json::Object(members) = &mut body {
-            members.insert("relay_pk".into(), self.relay.key().into());
-            members.extend(self.agent.as_ref().map(|agent| ("mandate".into(), agent.papers.policy.mandate.clone())));
+    /// What we show of ourselves in a CALL or a PICKUP.
+    fn greeting(&self, sealed: bool, print: bool) -> Json {
+        object! {
+            "relay_pk": self.relay.key(),
+            "mandate": self.agent.as_ref().map(|agent| agent.papers.policy.mandate.clone()),
+            "x25519_pk": sealed.then(|| self.key.x25519_public()),
+            "print": (sealed && print).then_some(true),
         }
-        body
+    }
+
+    fn start_pickup(&mut self, conv: ConvId, print: bool) -> Result<(ConvId, Stage), Stop> {
+        self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
+        let line = &self.lines[&conv];
+        if line.sealed && !line.is_picked_up() && self.line_key(line).is_none() {
+            self.send(conv, Verb::Decline, object! {"reason": "unsound key"}, None)?;
+            return Err(Error::new(
+                "bad_key",
+                "they showed a key under which the line would not be secret, so the call is declined",
+            )
+            .into());
+        }
+        let has_more = line.sealed && line.transcript.as_ref().is_some_and(|transcript| transcript.call().more);
+        let sig = self.send(conv, Verb::Pickup, self.greeting(line.sealed, print), None)?;
+        Ok((conv, Stage::Sent { sig, verb: Verb::Pickup, linger: if has_more { CALL_WAIT_DEFAULT_MS } else { 0 } }))
+    }
+
+    /// The body of a DECLINE or an END. Those are never sealed, so on a sealed line the reason goes ahead as chat.
+    fn parting(&mut self, conv: ConvId, close: &Close) -> Result<Json, Error> {
+        match close.reason.clone() {
+            Some(_) if self.lines[&conv].sealed && !self.lines[&conv].is_picked_up() => Ok(object! {}),
+            Some(reason) if self.lines[&conv].sealed => {
+                self.send(conv, Verb::Chat, object! {"text": reason}, None).map(|_| object! {})
+            }
+            reason => Ok(object! {"reason": reason}),
+        }
+    }
+
+    fn show_presence(&mut self, asked: &api::Presence) -> Result<Reply, Error> {
+        let presence = match &asked.typing {
+            Some(line) => Presence {
+                conv: Some(self.find_line(line, Line::is_picked_up)?),
+                typing: Some(true),
+                ..Presence::default()
+            },
+            None => Presence { away: Some(asked.away), ..Presence::default() },
+        };
+        self.is_away = presence.away.unwrap_or(self.is_away);
+        self.outputs.push(Output::Send(ToRelay::Presence(presence)));
+        Ok(Reply::ok(if asked.typing.is_some() {
+            "You show as typing."
+        } else if asked.away {
+            "You show as AWAY."
+        } else {
+            "You no longer show as away."
+        }))
     }
 
     fn start_call(&mut self, call: &Call, parked: &mut Parked) -> Result<(ConvId, Stage), Stop> {
@@ -275,26 +346,36 @@ impl Dealer {
                 && line.peer == callee
                 && !line.is_closed()
                 && line.round().is_none();
-            let qty = line.transcript.as_ref().and_then(|transcript| transcript.call().qty.as_ref()?.amount().ok());
             is_ours
                 && line.instrument.as_ref() == Some(&call.instrument)
                 && line.product.as_ref() == Some(&product)
-                && (line.transcript.is_none() || qty == call.qty.map(|qty| qty.0))
+                && (line.qty, line.sealed) == (call.qty.map(|qty| qty.0), call.sealed)
         };
         if let Some(line) = self.lines.values().filter(|_| call.reuse).find(asks_the_same) {
             return Ok((line.conv, Stage::Calling(self.now + linger)));
         }
         self.check_can_settle(parked, callee, instrument, &product)?;
-        let body = self.greeting(object! {
-            "callee": callee,
-            "instrument": call.instrument.as_str(),
-            "qty": call.qty.map(|qty| qty.0),
-            "side": call.side.map(|side| if side == Side::Buy { "BUY" } else { "SELL" }),
-            "note": call.note.clone(),
-            "product": product.on_the_wire(),
-        });
-        let conv = ConvId(self.draw());
-        self.lines.insert(conv, Line::new(conv, Party::Caller, callee, Some(call.instrument.clone()), Some(product)));
+        let (qty, side) =
+            (call.qty.map(|qty| qty.0), call.side.map(|side| if side == Side::Buy { "BUY" } else { "SELL" }));
+        let (mut body, interest) = (
+            self.greeting(call.sealed, call.print),
+            object! {"qty": qty, "side": side, "product": product.on_the_wire()},
+        );
+        let has_more = call.sealed && (interest != object! {} || call.note.is_some());
+        let interest_due = has_more.then(|| object! {"kind": INTEREST_KIND, "text": call.note.clone().unwrap_or_default(), "interest": interest.clone()});
+        if interest_due.as_ref().is_some_and(|chat| chat.to_string().len() > SEALED_MAX_BYTES) {
+            return Err(
+                Error::new("too_large", "the note and terms are too long for a sealed line; nothing was sent").into()
+            );
+        }
+        body =
+            body.merge(object! {"callee": callee, "instrument": call.instrument.as_str()}).merge(match call.sealed {
+                true => object! {"sealed": true, "more": has_more.then_some(true)},
+                false => interest.merge(object! {"note": call.note.clone()}),
+            });
+        let (conv, token) = (ConvId(self.draw()), ConvId(self.draw()).to_string());
+        let line = Line::new(conv, Party::Caller, callee, Some(call.instrument.clone()), Some(product));
+        self.lines.insert(conv, Line { qty, sealed: call.sealed, interest_due, token, ..line });
         let sig = self.send(conv, Verb::Call, body, None).inspect_err(|_| drop(self.lines.remove(&conv)))?;
         Ok((conv, Stage::Sent { sig, verb: Verb::Call, linger }))
     }
@@ -321,7 +402,7 @@ impl Dealer {
         self.check_can_deal(conv)?;
         let product = self.product_for(parked, conv, &typed.set)?;
         let (prices, valid_until) = ([bid, offer].map(|price| price.map(|price| price.0)), self.relay_now() + lasts);
-        let intent = Intent { conv, product: &product, qty: typed.qty.0, prices, until: Some(valid_until) };
+        let intent = Intent { conv, product: &product, qty: typed.qty.0, prices, is_quote: true, until: valid_until };
         let risk = if typed.indic { None } else { self.check_limits(&intent)? };
         risk.as_ref().map(|risk| self.check_approval(&intent, risk.usd, prices)).transpose()?;
         let owner = (!parked.order.detach).then_some(parked.client);
@@ -337,6 +418,23 @@ impl Dealer {
         let line = self.line(conv);
         (line.product, line.quoter, line.has_owner) = (Some(product), owner, owner.is_some());
         Ok((conv, Stage::Sent { sig, verb: Verb::Quote, linger: 0 }))
+    }
+
+    /// A quote that still waits for the oracle or the chain must not go out after the OFF that followed it.
+    fn drop_parked_quotes(&mut self, conv: Option<ConvId>) {
+        for parked in std::mem::take(&mut self.parked) {
+            match &parked.order.request {
+                Request::Quote(quote)
+                    if conv.is_none() || self.find_line(&quote.line, Line::is_picked_up).ok() == conv =>
+                {
+                    self.answer(
+                        parked.ticket,
+                        Err(Error::new("withdrawn", "the quote was withdrawn before it was sent")),
+                    );
+                }
+                _ => self.parked.push(parked),
+            }
+        }
     }
 
     fn start_pulling_all(&mut self) -> Result<Vec<(ConvId, Stage)>, Stop> {

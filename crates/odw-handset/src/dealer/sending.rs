@@ -26,7 +26,7 @@ impl Dealer {
         body: Json,
         risk: Option<Risk>,
     ) -> Result<Signature, Error> {
-        let line = &self.lines[&conv];
+        let (body, line) = (self.sealed_body(conv, verb, body)?, &self.lines[&conv]);
         if line.outbox.len() >= OUTBOX_MAX_FRAMES && matches!(verb, Verb::Quote | Verb::Chat | Verb::Checking) {
             return Err(Error::new("busy", "the relay has not answered this line's last frames; nothing was sent"));
         }
@@ -91,7 +91,7 @@ impl Dealer {
             let job = line.jobs.iter().find(|job| job.awaits() == Some(refused.frame.sig));
             line.refused_hits.push((refused.frame.sig, job.and_then(|job| job.repeatable.clone())));
         }
-        if matches!(refused.verb, Verb::Done | Verb::Confirm)
+        if matches!(refused.verb, Verb::Done | Verb::Confirm | Verb::Key)
             || refused.verb == Verb::Chat && !line.signatures_due.is_empty()
         {
             line.hold_until = retry_at;

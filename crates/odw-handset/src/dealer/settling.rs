@@ -104,14 +104,16 @@ impl Dealer {
         side: Side,
         price: Amount,
     ) -> Result<Option<Deposit>, Error> {
-        let &Intent { conv, product, qty, until, .. } = intent;
+        let &Intent { conv, product, qty, is_quote, until, .. } = intent;
         let (line, Some(chain)) = (&self.lines[&conv], &self.settings.chain) else { return Ok(None) };
         if product.layout() == Layout::Freeform {
             return Ok(None);
         }
         // Keys and hashes do not change a deposit. The hit is dated as late as it could come.
-        let (hit, nobody) =
-            (Stamp { seq: 0, chain: ChainHash([0; 32]), rts: until.unwrap_or(self.relay_now()) }, PublicKey([0; 32]));
+        let (hit, nobody) = (
+            Stamp { seq: 0, chain: ChainHash([0; 32]), rts: if is_quote { until } else { self.relay_now() } },
+            PublicKey([0; 32]),
+        );
         let (wallets, product) = (self.wallets(line.peer, side), Some(product.to_json()));
         let bargain = Bargain {
             conv,

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Json, Millis, PublicKey,
-    document::{Document, Posture},
+    document::{Document, HaltAll, Posture},
     object,
     verb::Verb,
 };
 
 use super::{
     Dealer, Link, Output, Query, Stop, Ticket,
-    channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note},
+    channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note, Stops},
     jobs::Stage,
 };
 use crate::{
@@ -34,13 +34,16 @@ struct Ward {
 #[derive(Debug, Default)]
 pub struct Wards {
     all: BTreeMap<PublicKey, Ward>,
+    stops: BTreeMap<PublicKey, Stops>,
     posture: Option<String>,
+    last_beat: Millis,
     pub next_beat: Option<Millis>,
 }
 
 impl Wards {
     pub fn load(ledger: &crate::Ledger) -> Result<Self, DiskError> {
-        let mut wards = Self { posture: ledger.fact("posture")?, ..Self::default() };
+        let mut wards =
+            Self { posture: ledger.fact("posture")?, stops: ledger.fact("agents_stops")?, ..Self::default() };
         ledger.fact::<Vec<Papers>>("agents")?.into_iter().for_each(|papers| wards.put(papers));
         Ok(wards)
     }
@@ -78,12 +81,24 @@ impl Dealer {
     }
 
     fn send_heartbeat(&mut self, agent: PublicKey) {
-        let ward = &self.wards.all[&agent];
+        self.wards.last_beat = self.relay_now().max(self.wards.last_beat + 1);
+        let (ward, stops) = (&self.wards.all[&agent], self.wards.stops.get(&agent).copied().unwrap_or_default());
         let lacks_papers = ward.report.as_ref().is_none_or(|report| report.policy_ts < ward.papers.policy.ts);
         let (papers, decisions) =
             (lacks_papers.then(|| Box::new(ward.papers.clone())), ward.decisions.values().cloned().collect());
-        let beat = Heartbeat { ts: self.relay_now(), posture: self.wards.posture.clone(), papers, decisions };
+        let beat =
+            Heartbeat { ts: self.wards.last_beat, stops, posture: self.wards.posture.clone(), papers, decisions };
         self.send_note(&ward.papers.policy.clone(), &Note::Heartbeat(beat));
+    }
+
+    /// Changes what stops some agents, and tells them.
+    fn change_stops(&mut self, agents: &[PublicKey], change: impl Fn(&mut Stops, &Papers)) -> Result<(), DiskError> {
+        for agent in agents {
+            let Some(ward) = self.wards.all.get(agent) else { continue };
+            change(self.wards.stops.entry(*agent).or_default(), &ward.papers);
+            self.send_heartbeat(*agent);
+        }
+        self.ledger.set_fact("agents_stops", &self.wards.stops)
     }
 
     pub(super) fn receive_agent_report(
@@ -110,7 +125,7 @@ impl Dealer {
         Ok(())
     }
 
-    /// Takes a policy, a posture or a decision. Only the operator's own signature is accepted, so a client of the
+    /// Takes a policy, a posture, a lift or a decision. Only the operator's own signature is accepted, so a client of the
     /// socket cannot widen an agent's powers without the passphrase.
     pub(super) fn instruct(&mut self, signed: &str) -> Result<Reply, Stop> {
         self.settings.check_is_desk()?;
@@ -137,6 +152,18 @@ impl Dealer {
                 (self.wards.posture, self.wards.next_beat) = (Some(signed.into()), None);
                 self.ledger.set_fact("posture", &self.wards.posture)?;
                 return Ok(Reply::ok("The posture goes to every agent."));
+            }
+            Some(HaltAll::V) => {
+                let order =
+                    HaltAll::verify(&document).ok().filter(|order| order.operator_pk == own).ok_or_else(unsigned)?;
+                let is_fresh = odw_protocol::Refusal::check_skew(order.ts, self.relay_now()).is_ok();
+                let apply = |stops: &mut Stops, _: &Papers| {
+                    if is_fresh && order.ts >= stops.since {
+                        (stops.halted, stops.since) = (order.halted, order.ts + 1);
+                    }
+                };
+                self.change_stops(&[order.agent_pk], apply)?;
+                return Ok(Reply::ok("The agent is told."));
             }
             _ => {
                 let decision = Decision::verify(&document)
@@ -182,6 +209,7 @@ impl Dealer {
     pub(super) fn start_revoke(&mut self, ticket: Ticket, agent: &str) -> Result<(), Stop> {
         self.settings.check_is_desk()?;
         let papers = Box::new(self.wards.named(agent)?.clone());
+        self.change_stops(&[papers.policy.agent_pk], |stops, papers| stops.revoked_through = papers.policy.ts)?;
         self.outputs.push(Output::Chore(Some(ticket), Chore::Revoke(papers)));
         Ok(())
     }
@@ -211,7 +239,15 @@ impl Dealer {
                 all: agent.is_none(),
             },
         };
+        let (now, agents) =
+            (self.relay_now(), if let Chore::Halt { agents, .. } = &chore { agents.clone() } else { Vec::new() });
         self.outputs.push(Output::Chore(Some(ticket), chore));
+        let halt = |stops: &mut Stops| (stops.halted, stops.since) = (true, now.max(stops.since + 1));
+        if let Some(mut own) = self.agent.as_ref().filter(|_| !agents.is_empty()).map(|agent| agent.stops) {
+            halt(&mut own);
+            self.stop(own)?;
+        }
+        self.change_stops(&agents, |stops, _| halt(stops))?;
         Ok(Vec::new())
     }
 }

@@ -130,7 +130,7 @@ impl Dealer {
         match live.filter(wanted).filter(|_| may_look) {
             Some(live) if live.quote.firm => {
                 taking.seen.push(live.seq);
-                match taking.price(live).map(|price| (price, live.seq)) {
+                match taking.price(live).map(|price| (price, (live.seq, live.quote.valid_until))) {
                     Ok((price, quote)) => match self.hit(conv, taking, quote, price) {
                         // The next quote may be inside the limit that this one is outside.
                         Err(Stop::Answered(reply)) if reply.outcome == Outcome::Refused => taking.refusal = Some(reply),
@@ -152,10 +152,22 @@ impl Dealer {
         Ok(None)
     }
 
-    fn hit(&mut self, conv: ConvId, taking: &mut Taking, quote: Seq, price: Amount) -> Result<Signature, Stop> {
+    fn hit(
+        &mut self,
+        conv: ConvId,
+        taking: &mut Taking,
+        (quote, until): (Seq, Millis),
+        price: Amount,
+    ) -> Result<Signature, Stop> {
         let on_our_side = |price| [Side::Buy, Side::Sell].map(|side| (side == taking.side).then_some(price));
-        let intent =
-            Intent { conv, product: &taking.product, qty: taking.qty, prices: on_our_side(price), until: None };
+        let intent = Intent {
+            conv,
+            product: &taking.product,
+            qty: taking.qty,
+            prices: on_our_side(price),
+            is_quote: false,
+            until,
+        };
         let risk = self.check_limits(&intent)?;
         if let Some(risk) = risk.as_ref().filter(|_| !taking.is_approved) {
             taking.is_approved = self.check_approval(&intent, risk.usd, on_our_side(taking.limit))?;

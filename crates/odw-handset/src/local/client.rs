@@ -31,9 +31,9 @@ impl Connection {
         Ok(UnixStream::connect(socket_path(folder)?).ok().map(|stream| Self(BufReader::new(stream))))
     }
 
-    /// The socket itself.
-    pub fn into_stream(self) -> UnixStream {
-        self.0.into_inner()
+    /// Another handle on the socket itself. Shutting it down ends this client.
+    pub fn stream(&self) -> std::io::Result<UnixStream> {
+        self.0.get_ref().try_clone()
     }
 
     /// `Ok(None)` if the handset took the call and closed the connection.

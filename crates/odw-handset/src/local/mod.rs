@@ -3,13 +3,9 @@
 mod client;
 mod server;
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub use client::Connection;
-use odw_disk::DiskError;
 use serde_json::{Map, Value, json};
 pub use server::serve;
 
@@ -22,24 +18,11 @@ use crate::{
 const STOP: &str = "stop";
 const STAY: &str = "stay";
 
-/// The shortest limit on a socket's path among the systems that we run on.
-const PATH_MAX_BYTES: usize = 103;
+const SOCKET_FILE: &str = "line.sock";
 
 /// Where the handset of the profile in `folder` listens: in that folder, unless the path is too long for a socket.
 pub fn socket_path(folder: &Path) -> Result<PathBuf, Error> {
-    let path = folder.join("line.sock");
-    if path.as_os_str().len() <= PATH_MAX_BYTES {
-        return Ok(path);
-    }
-    let identity = |path: &Path| std::fs::symlink_metadata(path).map_err(|error| DiskError::at(path, error));
-    let profile = identity(&folder.join("."))?;
-    let shared = PathBuf::from(format!("/tmp/odw-{}", profile.uid()));
-    odw_disk::create_private_dir(&shared)?;
-    let found = identity(&shared)?;
-    if !found.is_dir() || found.uid() != profile.uid() || found.mode() & 0o077 != 0 {
-        return Err(DiskError::at(shared, "it is not this user's private folder; use a shorter ODW_HOME").into());
-    }
-    Ok(shared.join(format!("{}-{}.sock", profile.dev(), profile.ino())))
+    Ok(odw_disk::socket_path(folder, SOCKET_FILE)?)
 }
 
 impl Order {

@@ -1,8 +1,6 @@
 //! Serving the socket. A connection's requests start in the order sent, and are answered as each finishes.
 
 use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
     path::Path,
     sync::{
         Arc,
@@ -20,7 +18,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::{STAY, STOP, socket_path};
+use super::{SOCKET_FILE, STAY, STOP};
 use crate::{
     Error, Handset,
     api::{Order, Reply},
@@ -37,12 +35,8 @@ pub fn serve(
     folder: &Path,
     idle: Option<Duration>,
 ) -> Result<impl Future<Output = ()> + use<>, Error> {
-    let path = socket_path(folder)?;
-    let marker = folder.join("lock");
-    // The handset holds the profile's lock, so a socket file that is already there is dead.
-    let _ = fs::remove_file(&path);
-    let listener = UnixListener::bind(&path).map_err(|error| DiskError::at(&path, error))?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map_err(|error| DiskError::at(&path, error))?;
+    let ((listener, path), marker) = (odw_disk::listen_privately(folder, SOCKET_FILE)?, folder.join("lock"));
+    let listener = UnixListener::from_std(listener).map_err(|error| DiskError::at(&path, error))?;
     Ok(async move {
         // Each connection holds a copy, so its count is also the count of clients.
         let (stay, mut used_at) = (Arc::new(AtomicBool::new(false)), Instant::now());

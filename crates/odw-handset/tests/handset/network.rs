@@ -7,7 +7,7 @@ use std::sync::{
 
 use odw_handset::{
     Handset, Profile,
-    api::{Call, Event, Happening, Nothing, OnLine, Quote, Request, Span, Status, Tail},
+    api::{Call, Event, Happening, Nothing, Pickup, Quote, Request, Span, Status, Tail},
 };
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
@@ -33,7 +33,8 @@ impl Network {
 
     pub async fn desk(&self, code: &str) -> Handset {
         let url = self.relay.url().parse().unwrap();
-        let (profile, key) = Profile::init(&self.folder.path().join(code), url, code, None, None).await.unwrap();
+        let (profile, key) =
+            Profile::init(&self.folder.path().join(code), url, code, Default::default(), None).await.unwrap();
         Handset::start(&profile, key).unwrap()
     }
 
@@ -52,7 +53,7 @@ pub async fn ring(caller: &Handset, code: &str) {
 pub async fn connect(taker: &Handset, maker: &Handset) {
     ring(taker, "MAKER").await;
     hears(maker, |event| event.kind == Happening::Ring).await;
-    maker.request(Request::Pickup(OnLine::new("TAKER"))).await.unwrap();
+    maker.request(Pickup::new("TAKER")).await.unwrap();
     hears(taker, |event| event.kind == Happening::Pickup).await;
 }
 

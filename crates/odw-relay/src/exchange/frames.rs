@@ -107,7 +107,7 @@ impl Exchange {
         line.forget_shipped(self.progress.shipped());
         line.logged.push_back(id);
         if receipted {
-            self.conclude(conv, outcome)?;
+            self.conclude(conv, outcome, if let Body::Sealed(sealed) = frame.body { sealed.print } else { None })?;
         } else if !std::mem::replace(&mut line.lagging, true) {
             self.lagging.push_back((id, self.now, conv));
         }
@@ -115,12 +115,17 @@ impl Exchange {
     }
 
     /// Saves a conversation, with the deal that it has just confirmed or left unconfirmed.
-    fn conclude(&mut self, conv: ConvId, outcome: Option<Outcome>) -> Result<(), DiskError> {
+    fn conclude(
+        &mut self,
+        conv: ConvId,
+        outcome: Option<Outcome>,
+        print: Option<odw_protocol::Json>,
+    ) -> Result<(), DiskError> {
         let conversation = &self.lines[&conv].conversation;
         self.journal.save(conversation)?;
         let deal = match outcome {
             None => None,
-            Some(Outcome::Confirmed(deal)) => Some(DealRow::confirmed(conversation, deal)),
+            Some(Outcome::Confirmed(deal)) => Some(DealRow::confirmed(conversation, deal, print)),
             Some(Outcome::Closed) => {
                 for key in conversation.parties() {
                     self.seats.entry(key).or_default().open.remove(&conv);
@@ -142,7 +147,7 @@ impl Exchange {
         let mut changed = false;
         if conversation.deadline().is_some_and(|deadline| now > deadline) {
             let closed = conversation.close(CloseReason::TimedOut);
-            self.conclude(conv, Some(closed))?;
+            self.conclude(conv, Some(closed), None)?;
             changed = true;
         } else {
             for party in Party::BOTH.into_iter().filter(|party| !standings[*party as usize].may_deal()) {

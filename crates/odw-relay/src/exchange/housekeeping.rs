@@ -26,6 +26,7 @@ impl Exchange {
         self.journal.trim(saved.min(self.progress.shipped()), TRIM_MAX_ROWS)?;
         if self.swept_at.abs_diff(now) >= SWEEP_EVERY_MS {
             self.swept_at = now;
+            self.journal.expire_axes(now)?;
             self.sweep()?;
         }
         Ok(())

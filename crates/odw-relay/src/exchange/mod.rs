@@ -65,6 +65,8 @@ impl Line {
 struct Seat {
     sockets: Vec<Arc<Socket>>,
     open: BTreeSet<ConvId>,
+    /// What it last said of itself, for as long as it stays connected.
+    away: bool,
     /// Long polls, each woken by the key's next event.
     watchers: Vec<oneshot::Sender<()>>,
 }

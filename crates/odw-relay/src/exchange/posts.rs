@@ -4,7 +4,7 @@ use odw_chain::EvmLink;
 use odw_disk::DiskError;
 use odw_protocol::{
     Json, PublicKey, Refusal,
-    document::{Agent, Desk, Document, HaltAll, Posture, Revoke},
+    document::{Agent, Axe, Desk, Document, Ground, HaltAll, Posture, Revoke, Suspension},
 };
 
 use super::Exchange;
@@ -18,36 +18,32 @@ pub enum Post {
     Halt(HaltAll),
     Revoke(Revoke),
     Posture(Posture),
+    Axe(Axe),
+    Suspension(Suspension),
     /// The wallet's own signature is still to be checked.
     Link(EvmLink),
-}
-
-impl Post {
-    /// Verifies what was posted to `/reg/{kind}`. `None` if there is no such kind.
-    pub fn verify(kind: &str, document: &Json) -> Option<Result<Self, Refusal>> {
-        Some(match kind {
-            "desk" => Desk::verify(document).map(Self::Desk),
-            "agent" => Agent::verify(document).map(Self::Agent),
-            "halt" => HaltAll::verify(document).map(Self::Halt),
-            "revoke" => Revoke::verify(document).map(Self::Revoke),
-            "posture" => Posture::verify(document).map(Self::Posture),
-            "evmlink" => EvmLink::read(document).map(Self::Link),
-            _ => return None,
-        })
-    }
 }
 
 impl Exchange {
     /// Puts a document in force. A refused one changes nothing.
     pub fn register(&mut self, post: Post, document: &Json) -> Result<(), Failure> {
         let (kind, signer, subject, ts) = match &post {
-            Post::Link(link) => return self.registry.link(&mut self.journal, link, document),
+            Post::Link(link) => {
+                self.check_not_suspended(link.ed_pk)?;
+                return self.registry.link(&mut self.journal, link, document);
+            }
+            Post::Axe(axe) => (Axe::V, axe.signer(), axe.instrument.clone(), axe.ts),
+            Post::Suspension(order) => (Suspension::V, order.signer(), order.operator_pk.to_string(), order.ts),
             Post::Desk(desk) => (Desk::V, desk.signer(), String::new(), desk.ts),
             Post::Agent(agent) => (Agent::V, agent.signer(), String::new(), agent.ts),
             Post::Halt(halt) => (HaltAll::V, halt.signer(), halt.agent_pk.to_string(), halt.ts),
             Post::Revoke(revoke) => (Revoke::V, revoke.signer(), revoke.mandate_nonce.clone(), revoke.ts),
             Post::Posture(posture) => (Posture::V, posture.signer(), String::new(), posture.ts),
         };
+        // Whoever has stolen a suspended key may still stop things, and start none.
+        if !matches!(post, Post::Halt(HaltAll { halted: true, .. }) | Post::Revoke(_) | Post::Suspension(_)) {
+            self.check_not_suspended(signer)?;
+        }
         Refusal::check_skew(ts, self.now)?;
         if self.journal.last_document(kind, signer, &subject)?.is_some_and(|last| ts <= last) {
             return Err(Refusal::StaleDocument("`ts` must be later than that of the last such document").into());
@@ -56,6 +52,9 @@ impl Exchange {
             Post::Desk(desk) => self.registry.take_code(&self.journal, desk, document)?,
             Post::Agent(agent) => {
                 let binding = self.registry.consider_post(&self.journal, agent, self.now)?;
+                if binding.standing.suspended {
+                    return Err(Refusal::Suspended.into());
+                }
                 self.bind(binding)?;
             }
             Post::Halt(halt) => {
@@ -71,9 +70,44 @@ impl Exchange {
                 }
             }
             Post::Link(_) => unreachable!("a link has no `ts`, and has been dealt with"),
+            Post::Axe(axe) => {
+                let code = self.registry.code(&self.journal, signer)?;
+                self.journal.set_axe(&code, &axe, document)?;
+            }
+            Post::Suspension(order) => self.suspend(&order, false)?,
             Post::Posture(_) => self.registry.set_posture(&self.journal, signer, document)?,
         }
         Ok(self.journal.add_document(kind, signer, &subject, ts, document)?)
+    }
+
+    fn check_not_suspended(&mut self, key: PublicKey) -> Result<(), Failure> {
+        let standing = self.registry.standing(&self.journal, key, self.now)?.unwrap_or_default();
+        if standing.suspended { Err(Refusal::Suspended.into()) } else { Ok(()) }
+    }
+
+    /// Suspends or reinstates a desk on the carrier's own order, and publishes that under the relay's key.
+    pub fn suspend_as_carrier(&mut self, code: &str, ground: Ground, suspended: bool) -> Result<(), Failure> {
+        let operator_pk = self
+            .journal
+            .holder(code)?
+            .filter(|_| !code.contains('/'))
+            .ok_or(Refusal::WrongState("no desk has that dealing code"))?;
+        let code = self.registry.code(&self.journal, operator_pk)?;
+        let order = Suspension { signer_pk: self.key.public(), operator_pk, code, ground, suspended, ts: self.now };
+        self.suspend(&order, true)?;
+        Ok(self.journal.add_document(
+            Suspension::V,
+            order.signer_pk,
+            &operator_pk.to_string(),
+            order.ts,
+            &order.sign(&self.key),
+        )?)
+    }
+
+    fn suspend(&mut self, order: &Suspension, is_carriers: bool) -> Result<(), Failure> {
+        self.registry.suspend(&self.journal, order, is_carriers)?;
+        let keys = self.journal.agents_of(order.operator_pk)?.into_iter().chain([order.operator_pk]);
+        Ok(keys.filter(|_| order.suspended).try_for_each(|key| self.kill_quotes(key, true))?)
     }
 
     pub(super) fn bind(&mut self, binding: Binding) -> Result<(), DiskError> {

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    Ciphertext, ConvId, PublicKey, Refusal, Seq, Standing,
+    Ciphertext, ConvId, PublicKey, Refusal, Seq, Standing, State,
+    feeds::Availability,
     limits::NOTE_MAX_BYTES,
     message::{FromRelay, Presence, Sync},
 };
@@ -97,6 +98,9 @@ impl Exchange {
 
     /// Passes a key's presence to its counterparty on the conversation named, or on all that are open.
     pub fn present(&mut self, key: PublicKey, presence: &Presence) {
+        if let Some(seat) = self.seats.get_mut(&key) {
+            seat.away = presence.away.unwrap_or(seat.away) && presence.connected != Some(false);
+        }
         for conv in self.open_lines(key).into_iter().filter(|conv| presence.conv.is_none_or(|named| named == *conv)) {
             let [caller, callee] = self.lines[&conv].conversation.parties();
             let message = FromRelay::Presence(Presence { conv: Some(conv), pk: Some(key), ..presence.clone() });
@@ -104,6 +108,17 @@ impl Exchange {
             for socket in other.into_iter().flat_map(|seat| &seat.sockets) {
                 self.announcements.push((Arc::clone(socket), (&message).into()));
             }
+        }
+    }
+
+    pub fn availability(&self, key: PublicKey) -> Availability {
+        let is_talking =
+            |conv| self.lines.get(conv).is_some_and(|line| line.conversation.state(self.now) != State::Ringing);
+        match self.seats.get(&key).filter(|seat| !seat.sockets.is_empty()) {
+            None => Availability::Offline,
+            Some(seat) if seat.away => Availability::Away,
+            Some(seat) if seat.open.iter().any(is_talking) => Availability::Busy,
+            Some(_) => Availability::Online,
         }
     }
 

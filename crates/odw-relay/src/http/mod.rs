@@ -1,12 +1,17 @@
 //! The HTTP interface. Every refusal is `{code, error}` with a 4xx or 503 status.
 
+mod board;
+mod feeds;
 mod private;
-mod public;
+mod register;
+mod routes;
+mod status;
+mod tunnel;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
-    Json as Body, Router,
+    Json as Body,
     body::Bytes,
     extract::{
         ConnectInfo, FromRequest, FromRequestParts, Query, Request, State, WebSocketUpgrade,
@@ -14,9 +19,9 @@ use axum::{
     },
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
-    routing::{get, post},
     serve::ListenerExt,
 };
+pub use board::Cache as BoardCache;
 use odw_protocol::{
     Refusal,
     limits::{MESSAGE_MAX_BYTES, PAGE_MAX_ROWS},
@@ -24,6 +29,7 @@ use odw_protocol::{
 };
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
+pub use tunnel::Sessions;
 
 use crate::{Shared, socket, window::Approach};
 
@@ -34,18 +40,7 @@ const SOCKET_READ_BYTES: usize = 1024;
 const SOCKET_WRITE_BYTES: usize = 16 * 1024;
 
 pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let routes = Router::new()
-        .route("/ws", get(upgrade))
-        .route("/status", get(public::status))
-        .route("/send", post(private::send))
-        .route("/pub/cdp_msg", get(private::transcript))
-        .route("/pub/inbox", get(private::inbox))
-        .route("/pub/directory", get(public::directory))
-        .route("/pub/mandates", get(public::mandates))
-        .route("/pub/revocations", get(public::revocations))
-        .route("/pub/chain_events", get(public::chain_events))
-        .route("/pub/templates", get(public::templates))
-        .route("/reg/{kind}", post(public::register))
+    let routes = routes::all()
         .fallback(async || Refused::not_found())
         .method_not_allowed_fallback(async || {
             Refused::other(StatusCode::METHOD_NOT_ALLOWED, "malformed", "wrong method")
@@ -70,7 +65,10 @@ async fn upgrade(
         .write_buffer_size(SOCKET_WRITE_BYTES)
         .max_message_size(MESSAGE_MAX_BYTES)
         .max_frame_size(MESSAGE_MAX_BYTES)
-        .on_upgrade(|ws| Box::pin(socket::serve(ws, shared))))
+        .on_upgrade(|ws| {
+            let (sink, stream) = futures_util::StreamExt::split(ws);
+            Box::pin(socket::serve(sink, stream, shared))
+        }))
 }
 
 pub struct Refused(StatusCode, Reject);
@@ -153,7 +151,8 @@ fn page<Row, Cursor: Clone>(mut found: Vec<(Cursor, Row)>) -> Page<Row, Cursor> 
 }
 
 /// `next` is null on the last page, so a row of a growing list has its own cursor, from which to ask for newer ones.
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, schemars::JsonSchema)]
+#[schemars(inline)]
 struct Row<T> {
     cursor: u64,
     #[serde(flatten)]

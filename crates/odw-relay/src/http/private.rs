@@ -59,7 +59,7 @@ impl OptionalFromRequestParts<Arc<Shared>> for Caller {
     }
 }
 
-fn json(text: String) -> impl IntoResponse {
+pub(super) fn json(text: String) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], text)
 }
 
@@ -100,10 +100,12 @@ async fn long_poll<T: Send + 'static>(
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct TranscriptQuery {
     conv: ConvId,
+    /// The last `seq` that you hold.
     after: Option<Seq>,
+    /// Seconds to wait for a frame, 30 at most.
     wait: Option<f64>,
 }
 
@@ -121,9 +123,11 @@ pub(super) async fn transcript(
     Ok(json(format!(r#"{{"rows":[{}],"next":{}}}"#, rows.join(","), odw_protocol::Json::from(next))))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct InboxQuery {
+    /// The last page's `next`, or a row's `cursor`.
     after: Option<u64>,
+    /// Seconds to wait for a new conversation, 30 at most.
     wait: Option<f64>,
 }
 

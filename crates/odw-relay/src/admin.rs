@@ -1,0 +1,60 @@
+//! The carrier's own controls, on a Unix socket in the data folder. They are never reachable on the public port.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use odw_disk::DiskError;
+use odw_protocol::document::Ground;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+};
+
+use crate::Shared;
+
+const SOCKET_FILE: &str = "admin.sock";
+const REQUEST_MAX_BYTES: u64 = 4096;
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    code: String,
+    ground: Ground,
+    suspended: bool,
+}
+
+pub fn listen(data: &Path) -> Result<UnixListener, DiskError> {
+    let (listener, path) = odw_disk::listen_privately(data, SOCKET_FILE)?;
+    UnixListener::from_std(listener).map_err(|error| DiskError::at(path, error))
+}
+
+pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        tokio::spawn(answer(stream, Arc::clone(&shared)));
+    }
+}
+
+async fn answer(mut stream: UnixStream, shared: Arc<Shared>) -> std::io::Result<()> {
+    let mut line = String::new();
+    tokio::io::BufReader::new((&mut stream).take(REQUEST_MAX_BYTES)).read_line(&mut line).await?;
+    let Order { code, ground, suspended } = serde_json::from_str(&line)?;
+    let done = shared.sequencer.ask(move |exchange| exchange.suspend_as_carrier(&code, ground, suspended)).await;
+    stream.write_all(format!("{}\n", serde_json::json!(done.err().map(|refusal| refusal.to_string()))).as_bytes()).await
+}
+
+/// Has the relay that is running on `data` suspend a desk and its agents, or reinstate them, and publish that.
+pub fn suspend(data: &Path, code: &str, ground: Ground, suspended: bool) -> Result<(), String> {
+    let path = odw_disk::socket_path(data, SOCKET_FILE).map_err(|error| error.to_string())?;
+    let ask = || -> std::io::Result<Option<String>> {
+        let (mut stream, mut line) = (std::os::unix::net::UnixStream::connect(&path)?, String::new());
+        writeln!(stream, "{}", serde_json::json!(Order { code: code.trim().into(), ground, suspended }))?;
+        BufReader::new(stream).read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
+    };
+    ask()
+        .map_err(|error| format!("no relay answers on {} ({error}); `odw relay serve` starts it", data.display()))?
+        .map_or(Ok(()), Err)
+}

@@ -1,0 +1,52 @@
+//! `POST /reg/…`: anyone may post a signed document. A 200 means that it is on disk and in force.
+
+use std::net::SocketAddr;
+
+use axum::{
+    Json as Body,
+    extract::{ConnectInfo, State},
+};
+use odw_chain::EvmLink;
+use odw_protocol::{Json, Refusal};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{App, Refused, Text};
+use crate::{Shared, exchange::Post, window::Approach};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Registered {
+    ok: bool,
+}
+
+pub(super) async fn register(
+    verify: fn(&Json) -> Result<Post, Refusal>,
+    State(shared): App,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Text(text): Text,
+) -> Result<Body<Registered>, Refused> {
+    let document: Json = text.parse().map_err(Refusal::from)?;
+    // A kill switch must work from an address that is busy, so a halt is never counted; its lift is.
+    if document.get("halted") != Some(&Json::Bool(true)) || document.get("v").and_then(Json::as_str) != Some("halt1") {
+        shared.edge.admit(peer.ip(), Approach::Register, (shared.config.clock)())?;
+    }
+    let post = verify(&document)?;
+    if let Post::Link(link) = &post {
+        check_wallet_signature(&shared, link).await?;
+    }
+    shared.sequencer.ask(move |exchange| exchange.register(post, &document)).await?;
+    Ok(Body(Registered { ok: true }))
+}
+
+/// A contract wallet can be asked only on a chain that this relay watches.
+async fn check_wallet_signature(shared: &Shared, link: &EvmLink) -> Result<(), Refusal> {
+    let mut verdict = if link.is_signed_by_a_key() { return Ok(()) } else { Refusal::BadSignature };
+    for rpc in &shared.chains {
+        match rpc.accepts(link.address, link.digest, &link.sig_evm).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(_) => verdict = Refusal::Unavailable,
+        }
+    }
+    Err(verdict)
+}

@@ -1,0 +1,88 @@
+//! What the record makes public of deals: the tape, and each key's counts.
+
+use odw_chain::Milestone;
+use odw_disk::{DiskError, JsonColumn};
+use odw_protocol::{
+    PublicKey, Side,
+    feeds::{Reputation, TapeRow},
+    limits::PAGE_MAX_ROWS,
+};
+use rusqlite::{Row, params};
+
+use crate::{
+    record::{DealRow, Record},
+    watcher::ChainEvent,
+};
+
+fn tape_row(row: &Row<'_>) -> rusqlite::Result<TapeRow> {
+    Ok(TapeRow { cursor: row.get(0)?, lifecycle: row.get(1)?, ..row.get::<_, JsonColumn<_>>(2)?.0 })
+}
+
+impl Record {
+    /// One page, and one row more.
+    pub fn tape(&self, after: u64) -> Result<Vec<TapeRow>, DiskError> {
+        let sql =
+            "SELECT id, lifecycle, tape FROM confirm_record WHERE id > ?1 AND tape IS NOT NULL ORDER BY id LIMIT ?2";
+        self.db.rows(sql, params![after, PAGE_MAX_ROWS + 1], tape_row)
+    }
+
+    /// The newest rows, oldest first.
+    pub fn tape_end(&self, count: usize) -> Result<Vec<TapeRow>, DiskError> {
+        let sql = "SELECT id, lifecycle, tape FROM confirm_record WHERE tape IS NOT NULL ORDER BY id DESC LIMIT ?1";
+        Ok(self.db.rows(sql, [count], tape_row)?.into_iter().rev().collect())
+    }
+
+    pub fn reputation(&self, key: PublicKey) -> Result<Reputation, DiskError> {
+        self.db.json("SELECT counts FROM reputation WHERE pk = ?1", [key.to_string()]).map(Option::unwrap_or_default)
+    }
+
+    fn recount(&self, key: PublicKey, change: impl FnOnce(&mut Reputation)) -> Result<(), DiskError> {
+        let mut counts = self.reputation(key)?;
+        change(&mut counts);
+        self.db
+            .write("INSERT OR REPLACE INTO reputation VALUES (?1, ?2)", params![key.to_string(), JsonColumn(counts)])
+            .map(drop)
+    }
+
+    /// Counts a deal that has just entered the record.
+    pub fn count_deal(&self, deal: &DealRow) -> Result<(), DiskError> {
+        if deal.tid.is_none() {
+            return deal.left_by.iter().try_for_each(|key| self.recount(*key, |counts| counts.left_unconfirmed += 1));
+        }
+        let mut pair = deal.parties.map(|key| key.to_string());
+        pair.sort();
+        let is_new = self.db.write("INSERT OR IGNORE INTO counterparty VALUES (?1, ?2)", [&pair[0], &pair[1]])? as u64;
+        let count = |counts: &mut Reputation| {
+            (counts.confirmed, counts.counterparties) = (counts.confirmed + 1, counts.counterparties + is_new)
+        };
+        deal.parties.iter().try_for_each(|key| self.recount(*key, count))
+    }
+
+    /// Moves the parties' counts from what the chain showed of a deal to what it shows now.
+    pub fn count_chain_events(
+        &self,
+        deal: &DealRow,
+        before: &[ChainEvent],
+        after: &[ChainEvent],
+    ) -> Result<(), DiskError> {
+        for key in deal.parties {
+            let side = deal.buyer.map(|buyer| if buyer == key { Side::Buy } else { Side::Sell });
+            let tally = |events: &[ChainEvent]| {
+                let shows = |event, side| events.iter().any(|seen| seen.fact.event == event && seen.fact.side == side);
+                // Only the other side's deposit shows that anyone meant to go ahead: a stranger can open and cancel.
+                let left = side.is_some_and(|side| {
+                    shows(Milestone::Funded, Some(side.opposite())) && shows(Milestone::Cancelled, None)
+                });
+                (u64::from(shows(Milestone::Settled, None)), u64::from(left))
+            };
+            let (old, new) = (tally(before), tally(after));
+            if old != new {
+                self.recount(key, |counts| {
+                    counts.settled = (counts.settled + new.0).saturating_sub(old.0);
+                    counts.left_unfunded = (counts.left_unfunded + new.1).saturating_sub(old.1);
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
