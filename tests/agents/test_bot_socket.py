@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import json
+import os
 import re
 import sys
 import time
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+from client import odw_binary
 from client.agent import Mcp
 from client.chain import ROOT
 from client.line import PATIENCE_S
@@ -121,3 +124,17 @@ async def test_the_python_market_maker_deals_and_its_quotes_end_with_it(ada, gol
         maker.kill()
         await maker.wait()
     assert (await bot.hears("OFF"))["conv"] == conv
+
+
+async def test_the_rust_market_maker_deals_under_its_mandate(ada, gold):
+    await ada("line", "stop")
+    example = Path(odw_binary()).parent / "examples/market_maker"
+    home = os.environ | {"ODW_HOME": str(ada.folder.parent)}
+    maker = await asyncio.create_subprocess_exec(example, ada.folder.name, env=home, stdout=PIPE)
+    try:
+        await gold("call", ada.code, "XAU-USD", "--qty", 5, "--wait", 15)
+        deal = (await gold("mine", ada.code, "--qty", 5, "--max", 3346))["deal"]
+        assert (deal["price"], deal["status"]) == ("3345.5", "confirmed")
+    finally:
+        maker.kill()
+        await maker.wait()

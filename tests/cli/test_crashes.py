@@ -11,7 +11,8 @@ BUY_FROM_BOT = ("mine", "BOT", *BUY[2:])
 
 
 async def verbs(relay, conv, profile):
-    return [kind(frame) for frame in await relay.transcript(conv, profile.key)]
+    """The verbs on record, less the OFF with which a handset withdraws a quote that the relay dropped."""
+    return [kind(frame) for frame in await relay.transcript(conv, profile.key) if kind(frame) != "OFF"]
 
 
 async def crash(victim, relay, proxy, held):

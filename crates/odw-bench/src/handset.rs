@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use odw_handset::{
-    api::{Call, DealStatus, Mine, Outcome, Pickup, Quote, Span, Tail},
+    api::{Call, Close, DealStatus, Mine, Outcome, Pickup, Quote, Reply, Request, Span},
     local::Connection,
 };
 use odw_protocol::ConvId;
@@ -56,17 +56,27 @@ impl Drop for Desk {
     }
 }
 
-pub fn open_line(taker: &mut Connection, maker: &mut Connection, code: &str) -> Result<ConvId> {
-    let since = maker.request(Tail::default())?.cursor;
-    let call = Call { wait: Some(Span(0)), ..Call::new(code, "XAU-USD".parse()?) };
+pub fn open_line(taker: &mut Connection, maker: &mut Connection, code: &str, sealed: bool) -> Result<ConvId> {
+    let call = Call { wait: Some(Span(0)), sealed, ..Call::new(code, "XAU-USD".parse()?) };
     let conv = taker.request(call)?.line.context("no line")?.conv;
-    maker.request(Tail { since, wait: Some(Span(5_000)) })?;
-    maker.request(Pickup::new(conv))?;
-    Ok(conv)
+    // The ring may still be on its way.
+    retry("no_such_line", || maker.request(Pickup::new(conv))).map(|()| conv)
 }
 
 pub fn quote(conv: ConvId) -> Result<Quote> {
     Ok(Quote::firm(conv, "3344.5/3345.5".parse()?, "5".parse()?, Span(60_000)))
+}
+
+/// Quotes after a deal, whose CONFIRM may still be on its way to the quoter.
+pub fn requote(maker: &mut Connection, conv: ConvId) -> Result<()> {
+    let quote = quote(conv)?;
+    retry("wrong_state", || maker.request(quote.clone()))
+}
+
+fn retry(code: &str, mut request: impl FnMut() -> Result<Reply, odw_handset::Error>) -> Result<()> {
+    let mut results = (0..100_000).map(|_| request());
+    results.find(|result| !result.as_ref().is_err_and(|error| error.code == code)).context("it never came")??;
+    Ok(())
 }
 
 pub fn report(what: &str, times: Vec<Duration>) {
@@ -78,19 +88,20 @@ pub fn run() -> Result<()> {
     let relay = Relay::start()?;
     let (taker_desk, maker_desk) = (Desk::start(&relay, "TAKER")?, Desk::start(&relay, "MAKER")?);
     let (mut taker, mut maker) = (taker_desk.connect()?, maker_desk.connect()?);
-    let conv = open_line(&mut taker, &mut maker, "MAKER")?;
     println!("| What | Result |\n|---|---|");
-
-    let mut times = Vec::new();
-    for _ in 0..DEALS {
-        // The maker's copy of the last CONFIRM may still be on its way.
-        while maker.request(quote(conv)?).is_err_and(|error| error.code == "wrong_state") {}
+    let (conv, sealed) =
+        (open_line(&mut taker, &mut maker, "MAKER", false)?, open_line(&mut taker, &mut maker, "MAKER", true)?);
+    let mut times = [Vec::new(), Vec::new()];
+    for (kind, conv) in [conv, sealed].into_iter().enumerate().cycle().take(2 * DEALS) {
+        requote(&mut maker, conv)?;
         let began = Instant::now();
         let deal = taker.request(Mine::new(conv, "5".parse()?, "3346".parse()?))?.deal;
-        times.push(began.elapsed());
+        times[kind].push(began.elapsed());
         ensure!(deal.is_some_and(|deal| deal.status == DealStatus::Confirmed), "a deal was not confirmed");
     }
-    report("`mine` on the socket, from request to confirmed deal", times);
+    for (kind, times) in ["clear", "sealed"].into_iter().zip(times) {
+        report(&format!("`mine` on the socket, from request to confirmed deal, on a {kind} line"), times);
+    }
 
     let line = conv.to_string();
     let commands: [&[&str]; 3] =
@@ -100,17 +111,32 @@ pub fn run() -> Result<()> {
         report(&format!("`odw {}`, the whole process", args[0]), times);
     }
 
-    let lines = (0..LINES).map(|_| Ok((open_line(&mut taker, &mut maker, "MAKER")?, maker_desk.connect()?)));
+    // In turn, so that both kinds of line meet the same drift in the machine's speed.
+    let mut rates = [Vec::new(), Vec::new()];
+    for sealed in [false, true, true, false, false, true] {
+        rates[usize::from(sealed)].push(quote_rate(&taker_desk, &maker_desk, "MAKER", sealed)?);
+    }
+    for (kind, rates) in ["clear", "sealed"].into_iter().zip(rates) {
+        let mean = rates.iter().sum::<f64>() / rates.len() as f64;
+        println!(
+            "| One handset quoting on {LINES} {kind} lines, to another that checks and stores each | {mean:.0} quotes/s |"
+        );
+    }
+    Ok(())
+}
+
+/// Quotes a second from one handset, with a client on each line that waits for each acknowledgement.
+pub fn quote_rate(taker: &Desk, maker: &Desk, code: &str, sealed: bool) -> Result<f64> {
+    let lines = (0..LINES)
+        .map(|_| Ok((open_line(&mut taker.connect()?, &mut maker.connect()?, code, sealed)?, maker.connect()?)));
     let (lines, began) = (lines.collect::<Result<Vec<_>>>()?, Instant::now());
     let stream = |(conv, mut client): (ConvId, Connection)| {
-        (0..QUOTES_PER_LINE).try_for_each(|_| {
+        for _ in 0..QUOTES_PER_LINE {
             ensure!(client.request(quote(conv)?)?.outcome == Outcome::Ok, "a quote was refused");
-            Ok(())
-        })
+        }
+        Ok(client.request(Request::End(Close::new(conv))).map(drop)?)
     };
     let threads: Vec<_> = lines.into_iter().map(|line| std::thread::spawn(move || stream(line))).collect();
     threads.into_iter().try_for_each(|thread| thread.join().ok().context("a client panicked")?)?;
-    let rate = (LINES * QUOTES_PER_LINE) as f64 / began.elapsed().as_secs_f64();
-    println!("| One handset quoting on {LINES} lines, to another that checks and stores each | {rate:.0} quotes/s |");
-    Ok(())
+    Ok((LINES * QUOTES_PER_LINE) as f64 / began.elapsed().as_secs_f64())
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{SinkExt, StreamExt};
 use odw_disk::{random, wall_clock};
 use odw_protocol::{
-    Amount, ConvId, Envelope, Json, SecretKey, Verifier,
+    Amount, ConvId, Envelope, Json, Nonce, SecretKey, Verifier,
     document::{Desk, Document},
     message::{FromRelay, Hello, ToRelay, hello_text},
-    object,
+    object, seal_context,
     verb::Verb,
 };
 use tokio::net::TcpStream;
@@ -91,29 +91,40 @@ fn signature_floor() -> Result<Duration> {
     Ok(began.elapsed() / CHECKS)
 }
 
-pub async fn run(counts: &[usize], frames: usize) -> Result<()> {
+pub async fn run(counts: &[usize], frames: usize, sealed: bool) -> Result<()> {
     println!("One signature check: {:.1} µs\n", signature_floor()?.as_secs_f64() * 1e6);
     println!(
         "| Conversations | Frames/s | Relay CPU per frame | p50 | p99 | Memory per socket | Record caught up after |"
     );
     println!("|---|---|---|---|---|---|---|");
     for &count in counts {
-        measure(count, if count == 1 { frames / 10 } else { frames } / count.max(1)).await?;
+        measure(count, if count == 1 { frames / 10 } else { frames } / count.max(1), sealed).await?;
     }
     Ok(())
 }
 
-async fn measure(count: usize, each: usize) -> Result<()> {
+async fn measure(count: usize, each: usize, sealed: bool) -> Result<()> {
     let relay = Relay::start()?;
     let empty_kb = relay.resident_kb()?;
     let mut lines = Vec::new();
     for _ in 0..count {
         let (mut maker, mut taker, conv) = (Dealer::join(&relay).await?, Dealer::join(&relay).await?, ConvId(random()));
-        let call = taker.sign(conv, 1, Verb::Call, object! {"callee": maker.key.public(), "instrument": "XAU-USD"});
+        let [takers_half, makers_half] = [&taker, &maker].map(|dealer| sealed.then(|| dealer.key.x25519_public()));
+        let call =
+            object! {"callee": maker.key.public(), "instrument": "XAU-USD", "sealed": sealed, "x25519_pk": takers_half};
+        let call = taker.sign(conv, 1, Verb::Call, call);
+        let (key, context) = (
+            takers_half.and_then(|half| maker.key.agree(half, &conv.to_string())),
+            seal_context(conv, Verb::Quote, maker.key.public()),
+        );
+        let body = |n| {
+            quote(n)
+                .map(|plain| key.as_ref().map_or(plain.clone(), |key| key.seal_body(&context, Nonce(random()), &plain)))
+        };
         taker.tell(&mut maker, call).await?;
-        maker.tell(&mut taker, maker.sign(conv, 1, Verb::Pickup, object! {})).await?;
+        maker.tell(&mut taker, maker.sign(conv, 1, Verb::Pickup, object! {"x25519_pk": makers_half})).await?;
         let quotes =
-            (2..).take(each).map(|n| Ok(maker.sign(conv, n, Verb::Quote, quote(n)?))).collect::<Result<Vec<_>>>()?;
+            (2..).take(each).map(|n| Ok(maker.sign(conv, n, Verb::Quote, body(n)?))).collect::<Result<Vec<_>>>()?;
         lines.push((maker, taker, quotes));
     }
     let socket_kb = (relay.resident_kb()? - empty_kb) / (2 * count) as f64;

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 const VECTORS: &str = include_str!("vectors.json");
 
-pub fn vectors() -> Value {
+fn vectors() -> Value {
     serde_json::from_str(VECTORS).unwrap()
 }
 
-pub fn key(name: &str) -> SecretKey {
+fn key(name: &str) -> SecretKey {
     SecretKey::from_seed(&const_hex::decode_to_array(vectors()["keys"][name]["seed"].as_str().unwrap()).unwrap())
 }
 
@@ -58,4 +58,22 @@ fn a_whole_deal_signs_chains_and_receipts_to_the_same_bytes() {
     let Some(Outcome::Confirmed(confirmed)) = &steps[5].outcome else { panic!("frame 6 confirms") };
     assert_eq!(confirmed.tid.to_string(), deal["tid"]);
     assert_eq!(confirmed.hit.chain.to_string(), deal["transcript_hash"]);
+}
+
+#[test]
+fn sealing_keys_and_a_sealed_body() {
+    let (all, text) = (vectors(), |value: &Value| value.as_str().unwrap().to_owned());
+    for name in ["taker", "maker", "relay"] {
+        assert_eq!(key(name).x25519_public().to_string(), all["keys"][name]["x25519_pk"]);
+    }
+    let (sealed, conv) = (&all["sealed"], text(&all["sealed"]["conv"]));
+    let shared = key("taker").agree(key("maker").x25519_public(), &conv).unwrap();
+    assert_eq!(Some(&shared), key("maker").agree(key("taker").x25519_public(), &conv).as_ref());
+    assert_eq!(shared.to_hex(), sealed["key"]);
+    let context =
+        odw_protocol::seal_context(conv.parse().unwrap(), odw_protocol::verb::Verb::Chat, key("taker").public());
+    let body = shared.seal(&context, text(&sealed["body"]["n"]).parse().unwrap(), &text(&sealed["plaintext"]));
+    assert_eq!(body.ct, sealed["body"]["ct"]);
+    assert_eq!(shared.open(&context, &body), Some(text(&sealed["plaintext"])));
+    assert_eq!(shared.open(&context.replace("CHAT", "MINE"), &body), None);
 }
