@@ -65,3 +65,8 @@ def unseal(key: bytes, frame: Json) -> Json:
     aad = "{conv}|{type}|{from}".format_map(envelope)
     body: Json = json.loads(ChaCha20Poly1305(key).decrypt(nonce, ct, aad.encode()))
     return body
+
+
+def axe(key: Key, instrument: str = "XAU-USD", **fields: Any) -> Json:
+    shown = {"side": "BUY", "qty_band": "1-10", "valid_until": now() + 600_000, "nonce": os.urandom(8).hex()}
+    return key.document("axe1", instrument=instrument, **shown | fields)

@@ -65,21 +65,24 @@ class _Pair:
 
 
 class Proxy:
-    def __init__(self, relay: Relay) -> None:
-        self.relay = relay
+    def __init__(self, relay: Relay, *, blocks_sockets: bool = False) -> None:
+        self.relay, self._blocks_sockets = relay, blocks_sockets
         self.down: Change = lambda message: [message]
         """Replaces every message from the relay."""
         self.http: Callable[[str, Json], Json] = lambda _path, answer: answer
         """Replaces every HTTP answer."""
         self.clock_shift_ms = 0
         """Added to the relay time in challenges and pings."""
+        self.requests: list[str] = []
+        """The paths of the HTTP requests that await the relay's answer."""
         self._traps: list[Trap] = []
         self._pairs: list[_Pair] = []
 
     async def __aenter__(self) -> Proxy:
         app = web.Application()
         app.add_routes([web.get("/ws", self._socket), web.route("*", "/{path:.*}", self._request)])
-        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
+        # A long poll must end at the relay when its client hangs up.
+        self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=self._blocks_sockets)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
@@ -114,13 +117,18 @@ class Proxy:
     async def _request(self, request: web.Request) -> web.Response:
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
         url, body = URL(self.relay.url + request.raw_path, encoded=True), await request.read()
+        self.requests.append(request.path)
         try:
             async with self.relay.http.request(request.method, url, headers=headers, data=body) as reply:
                 return web.json_response(self.http(request.raw_path, await reply.json()), status=reply.status)
         except aiohttp.ClientError:
             return web.Response(status=502)
+        finally:
+            self.requests.remove(request.path)
 
     async def _socket(self, request: web.Request) -> web.StreamResponse:
+        if self._blocks_sockets:
+            return web.Response(status=403)
         try:
             upstream = await self.relay.http.ws_connect(self.relay.url + "/ws", autoping=False)
         except aiohttp.ClientError:
