@@ -88,15 +88,15 @@ async def test_a_quote_that_crosses_a_hit_does_not_undo_it(anna, end):
     assert float((await taking).reply["deal"]["price"]) == 3345
 
 
-async def test_a_confirm_that_names_another_hit_in_clear_is_not_a_confirmation(anna, end):
+async def test_the_plaintext_decides_a_confirmation_whatever_hit_it_names_in_clear(anna, end):
     hit, _ = await quoted(anna, end)
     void, good = await end.say("MINE", {"quote_seq": 1}), await end.say("MINE", hit)
     done, said = await end.hears("DONE")
     confirm = {"terms": said["terms"], "transcript_hash": good["chain"]}
     await end.say("CONFIRM", confirm, done_seq=done["seq"], hit_seq=void["seq"])
     await end.flush(anna)
-    (ours,), (relays,) = await anna.deals(), (await end.line.sync(end.conv))["deals"]
-    assert ours["tid"] in (None, relays["tid"])
+    (ours,) = await anna.deals()
+    assert (ours["status"], ours["tid"]) == ("confirmed", sha256(f"{end.conv}:{done['seq']}:{good['chain']}"))
 
 
 @pytest.mark.parametrize("key", ["00" * 32, "01" + "00" * 31])

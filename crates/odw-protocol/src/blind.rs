@@ -18,6 +18,8 @@ pub(crate) struct Blind {
     dones: Vec<(Party, Seq)>,
     /// Whether each side has had its DONE let through the rate limit since the last hit.
     restated: [bool; 2],
+    /// Whether a party that knows of the choice did not choose to print.
+    pub withholds_print: bool,
 }
 
 impl Blind {

@@ -253,6 +253,9 @@ impl Conversation {
     /// Applies a frame with the ruling that [`Self::judge`] has just given it.
     pub fn apply(&mut self, frame: &VerifiedFrame, ruling: &Ruling) -> Option<Outcome> {
         self.advance(frame.signed.pk, frame.n, ruling.stamp);
+        if let (Referee::Sealed(blind), Some(greeting)) = (&mut self.referee, frame.body.greeting()) {
+            blind.withholds_print |= greeting.relay_pk.is_some() && !greeting.print;
+        }
         match &frame.body {
             Body::Pickup(_) => self.phase = Phase::Talking,
             Body::Decline(_) => return Some(self.close(CloseReason::Declined)),
@@ -360,6 +363,11 @@ impl Conversation {
     /// Whether negotiation is encrypted.
     pub fn is_sealed(&self) -> bool {
         matches!(self.referee, Referee::Sealed(_))
+    }
+
+    /// Whether a sealed CONFIRM's print may go on the tape. A party that names its relay has a say, in its greeting.
+    pub fn allows_print(&self) -> bool {
+        matches!(&self.referee, Referee::Sealed(blind) if !blind.withholds_print)
     }
 
     /// Whether a party is halted on this conversation alone.

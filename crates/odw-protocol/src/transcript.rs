@@ -161,7 +161,7 @@ impl Transcript {
             Verb::named(envelope.get("type")?.as_str()?).ok().filter(|verb| verb.is_negotiation())?;
             envelope.get("body")?.get("n")?.as_str()?.parse::<crate::Nonce>().ok()
         };
-        self.unsealed.iter_mut().for_each(|unsealed| unsealed.nonces.extend(nonce()));
+        self.unsealed.iter_mut().for_each(|unsealed| unsealed.nonces.extend(nonce().map(|nonce| (held.pk, nonce))));
     }
 
     /// Checks a sync that was sent after every frame that this transcript holds.

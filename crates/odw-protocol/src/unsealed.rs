@@ -33,9 +33,10 @@ impl SealKey {
 pub(crate) struct Unsealed {
     pub key: SealKey,
     pub dealing: Dealing,
+    /// Each sender's own, so that one side cannot void the other's frame by using its nonce first.
     /// It grows with the line, so it is not stored; see [`Transcript::recall_nonce`](crate::Transcript::recall_nonce).
     #[serde(skip)]
-    pub nonces: HashSet<Nonce>,
+    pub nonces: HashSet<(PublicKey, Nonce)>,
 }
 
 impl Unsealed {
@@ -52,7 +53,7 @@ impl Unsealed {
         from: Party,
         stamp: Stamp,
     ) -> Result<(Body, Option<Confirmation>), Refusal> {
-        if !self.nonces.insert(sealed.n) {
+        if !self.nonces.insert((frame.signed.pk, sealed.n)) {
             return Err(Refusal::Malformed("its nonce was used before".into()));
         }
         let text = self.key.open(&seal_context(frame.conv, frame.verb, frame.signed.pk), sealed);

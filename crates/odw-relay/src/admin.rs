@@ -32,8 +32,12 @@ pub fn listen(data: &Path) -> Result<UnixListener, DiskError> {
 }
 
 pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
-    while let Ok((stream, _)) = listener.accept().await {
-        tokio::spawn(answer(stream, Arc::clone(&shared)));
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(answer(stream, Arc::clone(&shared)))),
+            // Most likely out of file descriptors, which is just when a carrier may need to suspend someone.
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ const FORMAT: Format = Format {
     id: *b"ODWJ",
     migrations: &["
         CREATE TABLE relay (pk TEXT PRIMARY KEY) STRICT;
+        CREATE TABLE tariff (id INTEGER PRIMARY KEY, since INTEGER NOT NULL, tariff TEXT NOT NULL) STRICT;
         CREATE TABLE log (
             id INTEGER PRIMARY KEY, kind INTEGER NOT NULL, conv TEXT NOT NULL, seq INTEGER NOT NULL, entry TEXT NOT NULL
         ) STRICT;

@@ -63,6 +63,8 @@ pub struct Config {
     pub chains: Vec<odw_http::Endpoint>,
     /// How many blocks make one final. With none, each chain says.
     pub confirmations: Option<u64>,
+    /// Whether a proxy stands in front, and gives each client's address as the last in `X-Forwarded-For`.
+    pub behind_proxy: bool,
     /// The published charges.
     pub tariff: Tariff,
     /// The published terms on who may subscribe.
@@ -82,6 +84,7 @@ impl Config {
             edge_limit: limits::EDGE_DEFAULT_REQUESTS,
             chains: Vec::new(),
             confirmations: None,
+            behind_proxy: false,
             tariff: Tariff::default(),
             eligibility: OPEN_TO_ALL.into(),
             clock: Arc::new(odw_disk::wall_clock),
@@ -165,6 +168,7 @@ impl Relay {
             StartError::WouldFork(format!("{} is not the key that notarised this journal", key_path.display()))
         })?;
         let relay_pk = key.public();
+        let tariffs = journal.publish_tariff(&config.tariff, (config.clock)())?;
         journal.pin_relay_key(relay_pk)?;
 
         let listen = |error| StartError::Listen(config.listen, error);
@@ -173,8 +177,7 @@ impl Relay {
         let chains = config.chains.iter().cloned().map(Rpc::new).collect::<Result<_, _>>()?;
         let (progress, controls) = (Arc::default(), admin::listen(&config.data)?);
         let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress))?;
-        let shipper =
-            Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress), config.tariff.clone());
+        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress), tariffs);
         let shared = Arc::new(Shared {
             relay_pk,
             sequencer: Sequencer::start(exchange, config.clock.clone()),

@@ -151,7 +151,7 @@ impl Record {
     }
 
     /// Adds a journal entry to the next commit, and counts it unless the record already had it.
-    pub fn put(&self, entry: &Entry<'_>, meter: &mut Meter) -> Result<(), DiskError> {
+    pub fn put(&self, entry: &Entry<'_>, meter: &mut Meter<'_>) -> Result<(), DiskError> {
         let &Entry { conv, seq, text, .. } = entry;
         match entry.kind {
             Kind::Frame => {

@@ -28,7 +28,8 @@ enum Subscriber {
 struct DeskEntry {
     code: String,
     recovery_pk: Option<PublicKey>,
-    suspended: bool,
+    /// Each ground on which it is suspended. Lifting one leaves the others.
+    suspensions: Vec<Ground>,
     document: String,
     posture: Option<String>,
     link: Option<String>,
@@ -117,12 +118,13 @@ impl Registry {
         let agent = match self.get(journal, key)? {
             None => return Ok(None),
             Some(Subscriber::Desk(desk)) => {
-                return Ok(Some(Standing { suspended: desk.suspended, ..Standing::default() }));
+                return Ok(Some(Standing { suspended: !desk.suspensions.is_empty(), ..Standing::default() }));
             }
             Some(Subscriber::Agent(agent)) => agent,
         };
         let (operator, standing) = (agent.operator, agent.standing(now));
-        let suspended = matches!(self.get(journal, operator)?, Some(Subscriber::Desk(desk)) if desk.suspended);
+        let suspended =
+            matches!(self.get(journal, operator)?, Some(Subscriber::Desk(desk)) if !desk.suspensions.is_empty());
         Ok(Some(Standing { suspended, ..standing }))
     }
 
@@ -136,7 +138,7 @@ impl Registry {
             None => DeskEntry {
                 code: desk.code,
                 recovery_pk: desk.recovery_pk,
-                suspended: false,
+                suspensions: Vec::new(),
                 document,
                 posture: None,
                 link: None,
@@ -197,7 +199,7 @@ impl Registry {
             link: old.as_ref().and_then(|old| old.link.clone()),
             halted: old.is_some_and(|old| old.halted),
         };
-        let standing = Standing { suspended: desk.suspended, ..entry.standing(now) };
+        let standing = Standing { suspended: !desk.suspensions.is_empty(), ..entry.standing(now) };
         match standing.mandate_fault {
             Some(fault) => invalid(fault),
             None => Ok(Some(Binding { agent, standing, is_new_mandate: true, entry, mandate: shown.clone() })),
@@ -273,16 +275,21 @@ impl Registry {
 
     /// Takes the carrier's word on any ground, and a recovery key's only that its own desk's key is compromised.
     pub fn suspend(&mut self, journal: &Journal, order: &Suspension, is_carriers: bool) -> Result<(), Failure> {
-        let desk = self.desk(journal, order.operator_pk)?;
+        let mut desk = self.desk(journal, order.operator_pk)?;
         let is_own_request =
             desk.recovery_pk == Some(order.signer_pk) && order.ground == Ground::KeyCompromise && order.suspended;
         if !(is_carriers || is_own_request) || !desk.code.eq_ignore_ascii_case(&order.code) {
             return Err(Refusal::WrongSender.into());
         }
+        let was_suspended_so = desk.suspensions.extract_if(.., |ground| *ground == order.ground).count() > 0;
+        if !order.suspended && !was_suspended_so {
+            return Err(Refusal::WrongState("that desk is not suspended on that ground").into());
+        }
         if order.suspended {
+            desk.suspensions.push(order.ground);
             journal.pull_axes_of(&desk.code)?;
         }
-        Ok(self.put(journal, order.operator_pk, Subscriber::Desk(DeskEntry { suspended: order.suspended, ..desk }))?)
+        Ok(self.put(journal, order.operator_pk, Subscriber::Desk(desk))?)
     }
 
     pub fn set_posture(&mut self, journal: &Journal, key: PublicKey, signed: &Json) -> Result<(), Failure> {
@@ -372,7 +379,7 @@ impl Journal {
                 posture: desk.posture.map(Json::Verbatim),
                 halted: false,
                 revoked: false,
-                suspended: desk.suspended,
+                suspended: !desk.suspensions.is_empty(),
                 status: Default::default(),
                 reputation: None,
             }),

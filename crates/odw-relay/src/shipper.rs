@@ -12,12 +12,11 @@ use std::{
 };
 
 use odw_disk::DiskError;
-use odw_protocol::feeds::Tariff;
 
 use crate::{
     journal::{Journal, LogId},
     record::Record,
-    usage::Meter,
+    usage::{Meter, Tariffs},
 };
 
 /// Each batch rewrites one index page per active conversation, so fewer batches write less.
@@ -52,12 +51,12 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    pub fn start(journal: PathBuf, record: PathBuf, progress: Arc<Progress>, tariff: Tariff) -> Self {
+    pub fn start(journal: PathBuf, record: PathBuf, progress: Arc<Progress>, tariffs: Tariffs) -> Self {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             let (mut open, mut healthy, mut stopping) = (None, true, false);
             loop {
-                let result = ship(&mut open, &journal, &record, &progress, &tariff);
+                let result = ship(&mut open, &journal, &record, &progress, &tariffs);
                 match &result {
                     Err(error) if healthy => tracing::warn!("the record is unavailable; dealing goes on: {error}"),
                     Ok(()) if !healthy => tracing::info!("the record is back"),
@@ -86,7 +85,7 @@ fn ship(
     from: &Path,
     to: &Path,
     progress: &Progress,
-    tariff: &Tariff,
+    tariffs: &Tariffs,
 ) -> Result<(), DiskError> {
     let (journal, record) = match open.take() {
         Some(connections) => connections,
@@ -94,12 +93,12 @@ fn ship(
     };
     let target = progress.committed();
     while progress.shipped() < target {
-        let (mut last, mut meter) = (None, Meter::default());
+        let (mut last, mut meter) = (None, Meter::new(tariffs));
         journal.scan(progress.shipped(), BATCH_MAX_ROWS, |entry| {
             last = Some(entry.id);
             record.put(&entry, &mut meter)
         })?;
-        meter.store(&record, tariff)?;
+        meter.store(&record)?;
         record.db.commit()?;
         progress.shipped.store(last.unwrap_or(target), Ordering::Release);
     }

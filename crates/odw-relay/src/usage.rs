@@ -18,11 +18,30 @@ use crate::{
 
 const DAY_MS: Millis = 86_400_000;
 
-/// One batch's lines, messages and bytes, by UTC day and sender.
-#[derive(Debug, Default)]
-pub struct Meter(HashMap<(u64, PublicKey), [u64; 3]>);
+/// Every tariff that this relay has published, oldest first: from when, and as JSON.
+pub type Tariffs = Vec<(Millis, String)>;
 
-impl Meter {
+impl Journal {
+    /// Notes the tariff in force from now on, for the next commit.
+    pub fn publish_tariff(&self, tariff: &Tariff, now: Millis) -> Result<Tariffs, DiskError> {
+        let sql = "INSERT INTO tariff SELECT NULL, ?1, ?2 WHERE ?2 IS NOT (SELECT tariff FROM tariff ORDER BY id DESC LIMIT 1)";
+        self.db.write(sql, params![now, JsonColumn(tariff)])?;
+        self.db.rows("SELECT since, tariff FROM tariff ORDER BY id", [], |row| row.try_into())
+    }
+}
+
+/// One batch's lines, messages and bytes, by UTC day, sender, and the tariff that was published when each was sent.
+#[derive(Debug)]
+pub struct Meter<'a> {
+    tariffs: &'a Tariffs,
+    counts: HashMap<(u64, PublicKey, usize), [u64; 3]>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(tariffs: &'a Tariffs) -> Self {
+        Self { tariffs, counts: HashMap::new() }
+    }
+
     pub fn count(&mut self, frame: &Entry<'_>) -> Result<(), DiskError> {
         #[derive(Deserialize)]
         struct Sent {
@@ -31,19 +50,19 @@ impl Meter {
         }
         let Sent { rts, pk } =
             serde_json::from_str(frame.text).map_err(|_| DiskError::at("journal", "damaged frame"))?;
-        let [lines, messages, bytes] = self.0.entry((rts / DAY_MS, pk)).or_default();
+        let tariff = self.tariffs.iter().rposition(|(since, _)| *since <= rts).unwrap_or(0);
+        let [lines, messages, bytes] = self.counts.entry((rts / DAY_MS, pk, tariff)).or_default();
         (*lines, *messages, *bytes) =
             (*lines + u64::from(frame.seq == 1), *messages + 1, *bytes + frame.text.len() as u64);
         Ok(())
     }
 
-    /// Adds it to the record's next commit. Each row keeps the tariff then published, so a later one changes no old bill.
-    pub fn store(self, record: &Record, tariff: &Tariff) -> Result<(), DiskError> {
+    /// Adds it to the record's next commit.
+    pub fn store(self, record: &Record) -> Result<(), DiskError> {
         let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT DO UPDATE SET lines = lines + ?4, messages = messages + ?5, bytes = bytes + ?6";
-        let tariff = serde_json::to_string(tariff).expect("a tariff is strings");
-        self.0.into_iter().try_for_each(|((day, pk), [lines, messages, bytes])| {
-            record.db.write(sql, params![day, pk.to_string(), tariff, lines, messages, bytes]).map(drop)
+        self.counts.into_iter().try_for_each(|((day, pk, tariff), [lines, messages, bytes])| {
+            record.db.write(sql, params![day, pk.to_string(), self.tariffs[tariff].1, lines, messages, bytes]).map(drop)
         })
     }
 }

@@ -156,12 +156,11 @@ impl Record {
             self.db.rows(sql, [chain_id, batch.above], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))?;
         // Each deal that changes, with its events as they were.
         let mut changed = std::collections::BTreeMap::new();
-        let mut touch = |tid| {
-            if changed.contains_key(&tid) {
-                Ok(())
-            } else {
-                self.chain_events_of(tid).map(|before| _ = changed.insert(tid, before))
+        let mut touch = |tid| match changed.entry(tid) {
+            std::collections::btree_map::Entry::Vacant(slot) => {
+                self.chain_events_of(tid).map(|before| _ = slot.insert(before))
             }
+            std::collections::btree_map::Entry::Occupied(_) => Ok(()),
         };
         for seen in &batch.sightings {
             let source = self.source(journal, chain_id, seen)?;

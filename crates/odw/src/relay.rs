@@ -51,6 +51,9 @@ pub struct Serve {
     /// Count a block as final once this many stand above it [default: ask the chain]
     #[arg(long, value_name = "N")]
     confirmations: Option<u64>,
+    /// Take each client's address from the last entry of X-Forwarded-For; only if nothing but your proxy can connect
+    #[arg(long)]
+    behind_proxy: bool,
     /// The charge for each call
     #[arg(long, value_name = "AMOUNT", default_value = "0", value_parser = Figure::or_zero)]
     per_line: Amount,
@@ -154,8 +157,18 @@ async fn serve(serve: Serve, out: Printer) -> Result<(), Error> {
     } = serve;
     let chains = serve.chains.iter().map(|url| crate::chain::secret_url(url)).collect::<Result<_, _>>()?;
     let tariff = Tariff { per_line, per_message, per_megabyte, currency: serve.currency.trim().to_uppercase() };
-    let config =
-        Config { listen, rate_limit, edge_limit, key, chains, confirmations, tariff, eligibility, ..Config::new(data) };
+    let config = Config {
+        listen,
+        rate_limit,
+        edge_limit,
+        key,
+        chains,
+        confirmations,
+        tariff,
+        eligibility,
+        behind_proxy: serve.behind_proxy,
+        ..Config::new(data)
+    };
     let relay = Relay::start(config).await.map_err(|error| Error::new("relay", error))?;
     let (relay_pk, url) = (relay.public_key(), relay.url());
     let facts = json!({"outcome": "ok", "relay_pk": relay_pk, "url": url});
@@ -173,7 +186,7 @@ async fn suspend(order: Suspend, out: Printer) -> Result<(), Error> {
         let passphrase = if file.is_encrypted() { passphrase::existing()? } else { None };
         relay.report_compromise(&order.code, &file.unlock(passphrase.as_deref())?).await?;
     }
-    let what = if order.lift { "reinstated" } else { "suspended" };
+    let what = if order.lift { "no longer suspended on that ground" } else { "suspended" };
     out.say(&format!("{} and its agents are {what}, and pub/revocations says so.", order.code.trim()));
     Ok(())
 }

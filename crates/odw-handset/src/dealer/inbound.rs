@@ -1,38 +1,17 @@
-//! What the relay sends: every frame and sync is checked, gaps are filled, and a lie stops all dealing.
+//! What the relay sends: every frame and sync is checked, and then acted on.
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, Seq, State, Step, Transcript,
-    message::{Delivery, FromRelay, Presence, Reject, Sync, ToRelay},
-    object,
+    CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, State, Step, Transcript,
+    message::{Delivery, FromRelay, Presence, Reject, Sync},
     terms::Product,
     verb::{Body, Verb},
 };
 
-use super::{
-    Dealer, Link, Output, Query,
-    jobs::{Job, Stage},
-    line::Line,
-    sealing::INTEREST_KIND,
-    sending::RETRY_MS,
-    settling::SIGNATURE_KIND,
-};
-use crate::{
-    Error,
-    api::{Happening, Instrument},
-};
-
-/// How many of our own frames go into the proof of a fault, from the disputed one on.
-const PROOF_MAX_FRAMES: Seq = 500;
+use super::{Dealer, Query, line::Line, sealing::INTEREST_KIND, settling::SIGNATURE_KIND};
+use crate::api::{Happening, Instrument};
 
 const TYPING_SHOWN_MS: Millis = 5_000;
-
-/// A conversation whose missing frames we have asked for.
-#[derive(Debug, Default)]
-pub struct Gap {
-    /// When to ask again, after the relay said that its record is unavailable.
-    pub retry_at: Option<Millis>,
-}
 
 impl Dealer {
     pub(super) fn receive(&mut self, message: FromRelay) -> Result<(), DiskError> {
@@ -64,86 +43,6 @@ impl Dealer {
             theirs.is_away = presence.away.unwrap_or(theirs.is_away) && !theirs.is_disconnected;
             theirs.typing_until =
                 presence.typing.map_or(theirs.typing_until, |typing| if typing { now + TYPING_SHOWN_MS } else { 0 });
-        }
-    }
-
-    fn receive_welcome(&mut self, convs: &[Sync]) -> Result<(), DiskError> {
-        (self.link, self.inbox) = (Link::CatchingUp, None);
-        self.gaps.clear();
-        let mut unmentioned: std::collections::BTreeSet<_> = self.lines.keys().copied().collect();
-        for conv in &unmentioned {
-            self.line(*conv).outbox.iter_mut().for_each(|outgoing| outgoing.sent = false);
-        }
-        for sync in convs {
-            unmentioned.remove(&sync.conv);
-            self.receive_sync(sync)?;
-        }
-        unmentioned.into_iter().for_each(|conv| self.resume(conv));
-        self.outputs.push(Output::FetchInbox(self.ledger.fact("inbox")?));
-        self.look_up(Query::Key(self.key.public()));
-        self.outputs.extend(
-            self.is_away.then(|| Output::Send(ToRelay::Presence(Presence { away: Some(true), ..Presence::default() }))),
-        );
-        self.wards.next_beat = None;
-        self.greet_operator()
-    }
-
-    /// Finds the calls that came and went while we were away, or that a restored ledger has never seen.
-    pub(super) fn receive_inbox(&mut self, rows: Result<Vec<(u64, Sync)>, Error>) -> Result<(), DiskError> {
-        if self.link != Link::CatchingUp {
-            return Ok(());
-        }
-        let mut cursor = self.ledger.fact("inbox")?;
-        for (after, sync) in rows.unwrap_or_default() {
-            cursor = after;
-            // It came over HTTP, in no order with the socket, so it is only a hint.
-            if !self.lines.contains_key(&sync.conv) && self.ledger.line(sync.conv)?.is_none() {
-                self.resume(sync.conv);
-            }
-        }
-        self.inbox = Some(cursor);
-        Ok(())
-    }
-
-    /// Asks again for what was unavailable, and goes live once nothing else is awaited.
-    pub(super) fn catch_up(&mut self) -> Result<(), DiskError> {
-        let due = self.gaps.iter().filter(|(_, gap)| gap.retry_at.is_some_and(|at| at <= self.now));
-        for conv in due.map(|(conv, _)| *conv).collect::<Vec<_>>() {
-            self.gaps.remove(&conv);
-            self.resume(conv);
-        }
-        if self.link == Link::CatchingUp
-            && let Some(cursor) = self.inbox
-            && self.gaps.values().all(|gap| gap.retry_at.is_some())
-            && !self.peers.is_waiting()
-        {
-            self.link = Link::Live;
-            if self.gaps.is_empty() {
-                self.ledger.set_fact("inbox", &cursor)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn resume(&mut self, conv: ConvId) {
-        if let std::collections::btree_map::Entry::Vacant(slot) = self.gaps.entry(conv) {
-            slot.insert(Gap::default());
-            let after = self.lines.get(&conv).map_or(0, Line::head_seq);
-            self.outputs.push(Output::Send(ToRelay::Resume { conv, after }));
-        }
-    }
-
-    pub(super) fn resume_refused(&mut self, conv: ConvId, reject: &Reject) -> Result<(), DiskError> {
-        let Some(gap) = self.gaps.get_mut(&conv) else { return Ok(()) };
-        if reject.code != Refusal::UnknownConv.code() {
-            gap.retry_at = Some(self.now + RETRY_MS);
-            return Ok(());
-        }
-        self.gaps.remove(&conv);
-        self.touched.insert(conv); // Our CALL never arrived, so it goes again.
-        match self.lines.get(&conv).map_or(0, Line::head_seq) {
-            0 => Ok(()),
-            held => self.accuse(conv, &Fault::Rollback { held, claimed: 0 }, held, &FromRelay::Reject(reject.clone())),
         }
     }
 
@@ -193,31 +92,6 @@ impl Dealer {
         }
     }
 
-    /// A hit that the relay refused and then recorded is a deal, and a lie.
-    fn check_refused_hits(&mut self, frame: &Delivery) -> Result<(), DiskError> {
-        let conv = frame.conv;
-        if frame.pk != self.key.public() {
-            return Ok(());
-        }
-        // This frame took their `n`, so none of the others can be recorded now.
-        let refused = std::mem::take(&mut self.line(conv).refused_hits);
-        let Some((_, repeatable)) = refused.into_iter().find(|(sig, _)| *sig == frame.sig) else { return Ok(()) };
-        let line = self.line(conv);
-        let hit = line.round().map(|round| round.quoted.seq);
-        match line
-            .jobs
-            .iter_mut()
-            .find(|job| matches!(&job.stage, Stage::Looking(taking) if hit.is_some_and(|hit| taking.has_seen(hit))))
-        {
-            Some(job) => job.stage = Stage::Agreed(frame.seq),
-            None => {
-                line.jobs.push(Job { repeatable, stage: Stage::Agreed(frame.seq), waiters: Vec::new(), deadline: 0 })
-            }
-        }
-        let fault = Fault::Frame { seq: frame.seq, problem: "the relay refused this hit, and then recorded it".into() };
-        self.accuse(conv, &fault, frame.seq, &FromRelay::Frame(frame.clone()))
-    }
-
     /// `None` for a conversation that is neither ours nor that of an agent whose papers we hold.
     fn begin(&mut self, first: &Delivery) -> Result<Option<Step>, Fault> {
         let (transcript, step) = Transcript::begin(first, &self.relay)?;
@@ -253,15 +127,6 @@ impl Dealer {
             self.look_up(Query::Key(peer));
         }
         Ok(Some(step))
-    }
-
-    /// Remembers a conversation that we do not hold, only so as to ignore it from now on.
-    fn ignore(&mut self, conv: ConvId) {
-        let ignored =
-            Line { abandoned: true, spoiled: true, ..Line::new(conv, Party::Callee, self.relay.key(), None, None) };
-        self.lines.entry(conv).or_insert(ignored);
-        self.gaps.remove(&conv);
-        self.touched.insert(conv);
     }
 
     /// Reacts to a frame that has passed every check.
@@ -380,7 +245,7 @@ impl Dealer {
         Ok(())
     }
 
-    fn receive_sync(&mut self, sync: &Sync) -> Result<(), DiskError> {
+    pub(super) fn receive_sync(&mut self, sync: &Sync) -> Result<(), DiskError> {
         let conv = sync.conv;
         if !self.recall(conv)? {
             return Ok(());
@@ -425,31 +290,5 @@ impl Dealer {
             }
         }
         Ok(())
-    }
-
-    /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
-    fn accuse(&mut self, conv: ConvId, fault: &Fault, from: Seq, offered: &FromRelay) -> Result<(), DiskError> {
-        if !self.lines.contains_key(&conv) {
-            self.ignore(conv);
-        } else if std::mem::replace(&mut self.line(conv).spoiled, true) {
-            return Ok(());
-        }
-        let held = self.ledger.frames(conv, from, from + PROOF_MAX_FRAMES)?;
-        let proof = object! {
-            "format": "odw-fault", "version": 1, "relay_pk": self.relay.key(), "fault": fault.to_string(),
-            "held": Json::encode(&held).ok(), "offered": Json::Verbatim(offered.to_text()),
-        };
-        let name = format!("fault-{conv}.json");
-        let summary = format!(
-            "THE RELAY BROKE THE RECORD of line {conv}: {fault}. Dealing is stopped, and the proof is {name} in the \
-             profile's folder. `odw line trust` deals again."
-        );
-        tracing::error!("the relay broke the record of a line; dealing is stopped");
-        self.outputs.push(Output::KeepProof(name, proof.to_string()));
-        self.note(conv, Happening::Fault, false, self.relay_now(), |event| event.message.clone_from(&summary))?;
-        self.fault = Some(summary);
-        self.touched.extend(self.lines.keys());
-        self.pull_all_quotes();
-        self.ledger.set_fact("fault", &self.fault)
     }
 }

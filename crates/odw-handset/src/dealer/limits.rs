@@ -214,7 +214,7 @@ impl Dealer {
             return Err(refused("free_terms", "this product has free-form terms, whose worth cannot be measured"));
         }
         let usd = check_notional("per_deal", mandate, instrument, usd)?;
-        for (_, price) in intent.sides().filter(|(_, price)| !(low..=high).contains(price)) {
+        if let Some((_, price)) = intent.sides().find(|(_, price)| !(low..=high).contains(price)) {
             let (gap, edge) = if price < low { (low.minus(price), "below") } else { (price.minus(high), "above") };
             let [price, gap, low, high] = [price, gap.map_err(inexact)?, low, high].map(Amount::as_price);
             Err(refused("price_band", format!("{price} is {gap} {edge} the band of {low} to {high}")))?;

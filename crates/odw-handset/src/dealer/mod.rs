@@ -5,16 +5,22 @@
 //! that a crash could make the handset forget. [`Handset`](crate::Handset) does this; so can a simulation.
 
 mod agent;
+mod bands;
+mod calling;
 mod channel;
 mod confirmation;
 mod exposure;
+mod faults;
 mod inbound;
 mod jobs;
 mod limits;
 pub(crate) mod line;
+mod naming;
 mod peers;
 mod queries;
+mod quoting;
 mod requests;
+mod resuming;
 mod sealing;
 mod sending;
 mod settling;
@@ -31,7 +37,7 @@ use odw_protocol::{
 };
 
 use self::{
-    agent::Agent, exposure::Book, inbound::Gap, line::Line, peers::Peers, queries::Reader, requests::Parked,
+    agent::Agent, exposure::Book, line::Line, peers::Peers, queries::Reader, requests::Parked, resuming::Gap,
     settling::Settling, supervisor::Wards,
 };
 use crate::{

@@ -1,46 +1,30 @@
-//! Turning a client's request into frames, or into the reason why not.
+//! Taking a client's request: waiting until it can start, answering a repeat, and passing it to what carries it out.
 
 use odw_disk::DiskError;
-use odw_protocol::{
-    ConvId, Json, Millis, Party, PublicKey, Side, State,
-    message::{Presence, ToRelay},
-    object,
-    terms::Product,
-    verb::{self, Verb},
-};
+use odw_protocol::{ConvId, Millis, Party, PublicKey, Side, object, verb::Verb};
 
 use super::{
     ClientId, Dealer, Link, Output, Query, Stop, Ticket,
-    exposure::market_of,
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
-    limits::{Intent, refused},
+    limits::refused,
     line::Line,
-    sealing::INTEREST_KIND,
 };
 use crate::{
     Chore, Error,
-    api::{self, Call, Close, Halt, Order, Outcome, Prices, Quote, Reply, Request, Setting, Span},
-    settlement::products::with_settings,
+    api::{Halt, Order, Reply, Request, Span},
 };
 
 /// How long a request waits for the link to come up, or for the directory.
 const LINK_WAIT_MS: Millis = 5_000;
-const CALL_WAIT_DEFAULT_MS: Millis = 3_000;
 const WAIT_MAX_MS: Millis = 120_000;
-/// How long an indicative quote is shown as live.
-const INDICATIVE_MS: Millis = 60_000;
-/// A line that idles for an hour closes, so a longer quote could not be kept.
-const FIRM_MAX_MS: Millis = odw_protocol::limits::IDLE_MAX_MS;
-/// A plaintext of this size fits a frame once it is padded, encrypted and in base64.
-const SEALED_MAX_BYTES: usize = 2_600;
 const ID_MAX_BYTES: usize = 200;
 
 /// A request that has not started.
 #[derive(Debug)]
 pub struct Parked {
-    ticket: Ticket,
+    pub ticket: Ticket,
     pub client: ClientId,
-    order: Order,
+    pub order: Order,
     pub received_at: Millis,
     pub deadline: Millis,
     /// For a call, the look-up that it waits for and then its answer.
@@ -268,299 +252,5 @@ impl Dealer {
             _ => unreachable!("`start` answers the rest"),
         };
         Ok(vec![(conv, Stage::Sent { sig: self.send(conv, verb, body, None)?, verb, linger: 0 })])
-    }
-
-    /// What we show of ourselves in a CALL or a PICKUP.
-    fn greeting(&self, sealed: bool, print: bool) -> Json {
-        object! {
-            "relay_pk": self.relay.key(),
-            "mandate": self.agent.as_ref().map(|agent| agent.papers.policy.mandate.clone()),
-            "x25519_pk": sealed.then(|| self.key.x25519_public()),
-            "print": (sealed && print).then_some(true),
-        }
-    }
-
-    fn start_pickup(&mut self, conv: ConvId, print: bool) -> Result<(ConvId, Stage), Stop> {
-        self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
-        let line = &self.lines[&conv];
-        if line.sealed && !line.is_picked_up() && self.line_key(line).is_none() {
-            self.send(conv, Verb::Decline, object! {"reason": "unsound key"}, None)?;
-            return Err(Error::new(
-                "bad_key",
-                "they showed a key under which the line would not be secret, so the call is declined",
-            )
-            .into());
-        }
-        let has_more = line.sealed && line.transcript.as_ref().is_some_and(|transcript| transcript.call().more);
-        let sig = self.send(conv, Verb::Pickup, self.greeting(line.sealed, print), None)?;
-        Ok((conv, Stage::Sent { sig, verb: Verb::Pickup, linger: if has_more { CALL_WAIT_DEFAULT_MS } else { 0 } }))
-    }
-
-    /// The body of a DECLINE or an END. Those are never sealed, so on a sealed line the reason goes ahead as chat.
-    fn parting(&mut self, conv: ConvId, close: &Close) -> Result<Json, Error> {
-        match close.reason.clone() {
-            Some(_) if self.lines[&conv].sealed && !self.lines[&conv].is_picked_up() => Ok(object! {}),
-            Some(reason) if self.lines[&conv].sealed => {
-                self.send(conv, Verb::Chat, object! {"text": reason}, None).map(|_| object! {})
-            }
-            reason => Ok(object! {"reason": reason}),
-        }
-    }
-
-    fn show_presence(&mut self, asked: &api::Presence) -> Result<Reply, Error> {
-        let presence = match &asked.typing {
-            Some(line) => Presence {
-                conv: Some(self.find_line(line, Line::is_picked_up)?),
-                typing: Some(true),
-                ..Presence::default()
-            },
-            None => Presence { away: Some(asked.away), ..Presence::default() },
-        };
-        self.is_away = presence.away.unwrap_or(self.is_away);
-        self.outputs.push(Output::Send(ToRelay::Presence(presence)));
-        Ok(Reply::ok(if asked.typing.is_some() {
-            "You show as typing."
-        } else if asked.away {
-            "You show as AWAY."
-        } else {
-            "You no longer show as away."
-        }))
-    }
-
-    fn start_call(&mut self, call: &Call, parked: &mut Parked) -> Result<(ConvId, Stage), Stop> {
-        self.check_trusted()?;
-        let callee = parked
-            .callee
-            .clone()
-            .unwrap_or_else(|| Err(Error::new("offline", "the relay's directory did not answer; nothing was sent")))?;
-        if callee == self.key.public() {
-            return Err(Error::new("unknown_callee", "that is your own code; call someone else").into());
-        }
-        let (instrument, linger) = (call.instrument.as_str(), wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
-        let product =
-            with_settings(&Product::default(), &call.set, instrument, self.settings.chain.as_ref(), self.relay_now())?;
-        self.check_may_talk(callee, instrument)?;
-        let asks_the_same = |line: &&Line| {
-            let is_ours = line.us == Party::Caller
-                && line.ward.is_none()
-                && line.peer == callee
-                && !line.is_closed()
-                && line.round().is_none();
-            is_ours
-                && line.instrument.as_ref() == Some(&call.instrument)
-                && line.product.as_ref() == Some(&product)
-                && (line.qty, line.sealed) == (call.qty.map(|qty| qty.0), call.sealed)
-        };
-        if let Some(line) = self.lines.values().filter(|_| call.reuse).find(asks_the_same) {
-            return Ok((line.conv, Stage::Calling(self.now + linger)));
-        }
-        self.check_can_settle(parked, callee, instrument, &product)?;
-        let (qty, side) =
-            (call.qty.map(|qty| qty.0), call.side.map(|side| if side == Side::Buy { "BUY" } else { "SELL" }));
-        let (mut body, interest) = (
-            self.greeting(call.sealed, call.print),
-            object! {"qty": qty, "side": side, "product": product.on_the_wire()},
-        );
-        let has_more = call.sealed && (interest != object! {} || call.note.is_some());
-        let interest_due = has_more.then(|| object! {"kind": INTEREST_KIND, "text": call.note.clone().unwrap_or_default(), "interest": interest.clone()});
-        if interest_due.as_ref().is_some_and(|chat| chat.to_string().len() > SEALED_MAX_BYTES) {
-            return Err(
-                Error::new("too_large", "the note and terms are too long for a sealed line; nothing was sent").into()
-            );
-        }
-        body =
-            body.merge(object! {"callee": callee, "instrument": call.instrument.as_str()}).merge(match call.sealed {
-                true => object! {"sealed": true, "more": has_more.then_some(true)},
-                false => interest.merge(object! {"note": call.note.clone()}),
-            });
-        let (conv, token) = (ConvId(self.draw()), ConvId(self.draw()).to_string());
-        let line = Line::new(conv, Party::Caller, callee, Some(call.instrument.clone()), Some(product));
-        self.lines.insert(conv, Line { qty, sealed: call.sealed, interest_due, token, ..line });
-        let sig = self.send(conv, Verb::Call, body, None).inspect_err(|_| drop(self.lines.remove(&conv)))?;
-        Ok((conv, Stage::Sent { sig, verb: Verb::Call, linger }))
-    }
-
-    fn start_quote(&mut self, typed: &Quote, parked: &mut Parked) -> Result<(ConvId, Stage), Stop> {
-        let Prices { bid, offer } = typed.prices;
-        let lasts = match (typed.firm, typed.indic) {
-            (Some(Span(time @ 1..=FIRM_MAX_MS)), false) => time,
-            (Some(_), false) => {
-                return Err(Error::usage(format!("a firm quote lasts from 1ms to {}", Span(FIRM_MAX_MS))).into());
-            }
-            (None, true) => INDICATIVE_MS,
-            _ => return Err(Error::usage("say either how long the quote is firm, or that it is indicative").into()),
-        };
-        if bid.is_none() && offer.is_none() {
-            return Err(Error::usage("a quote needs a bid, an offer or both").into());
-        }
-        if let Some((bid, offer)) = bid.zip(offer).filter(|(bid, offer)| bid > offer) {
-            return Err(
-                Error::usage(format!("your bid of {bid} is above your offer of {offer}; write both in full")).into()
-            );
-        }
-        let conv = self.find_line(&typed.line, Line::is_picked_up)?;
-        self.check_can_deal(conv)?;
-        let product = self.product_for(parked, conv, &typed.set)?;
-        let (prices, valid_until) = ([bid, offer].map(|price| price.map(|price| price.0)), self.relay_now() + lasts);
-        let intent = Intent { conv, product: &product, qty: typed.qty.0, prices, is_quote: true, until: valid_until };
-        let risk = if typed.indic { None } else { self.check_limits(&intent)? };
-        risk.as_ref().map(|risk| self.check_approval(&intent, risk.usd, prices)).transpose()?;
-        let owner = (!parked.order.detach).then_some(parked.client);
-        let quote = verb::Quote {
-            bid: bid.map(|bid| bid.0.number()),
-            offer: offer.map(|offer| offer.0.number()),
-            qty: typed.qty.0.number(),
-            firm: !typed.indic,
-            valid_until,
-            product: product.on_the_wire(),
-        };
-        let sig = self.send(conv, Verb::Quote, quote.to_json(), risk)?;
-        let line = self.line(conv);
-        (line.product, line.quoter, line.has_owner) = (Some(product), owner, owner.is_some());
-        Ok((conv, Stage::Sent { sig, verb: Verb::Quote, linger: 0 }))
-    }
-
-    /// A quote that still waits for the oracle or the chain must not go out after the OFF that followed it.
-    fn drop_parked_quotes(&mut self, conv: Option<ConvId>) {
-        for parked in std::mem::take(&mut self.parked) {
-            match &parked.order.request {
-                Request::Quote(quote)
-                    if conv.is_none() || self.find_line(&quote.line, Line::is_picked_up).ok() == conv =>
-                {
-                    self.answer(
-                        parked.ticket,
-                        Err(Error::new("withdrawn", "the quote was withdrawn before it was sent")),
-                    );
-                }
-                _ => self.parked.push(parked),
-            }
-        }
-    }
-
-    fn start_pulling_all(&mut self) -> Result<Vec<(ConvId, Stage)>, Stop> {
-        match self.pull_all_quotes() {
-            pulled if pulled.is_empty() => Err(Reply::ok("You have no live quote.").into()),
-            pulled => {
-                Ok(pulled.iter().map(|&(conv, sig)| (conv, Stage::PullingAll { sig, count: pulled.len() })).collect())
-            }
-        }
-    }
-
-    fn trust(&mut self) -> Result<Reply, DiskError> {
-        if self.fault.take().is_none() {
-            return Ok(Reply::ok("The relay has not been caught in a fault."));
-        }
-        self.touched.extend(self.lines.keys());
-        for conv in self.lines.values().filter(|line| line.spoiled).map(|line| line.conv).collect::<Vec<_>>() {
-            self.gaps.remove(&conv);
-            // The END is a courtesy to the other side. What else was out is not sent again, and its fate stays unknown.
-            if self.lines[&conv].ward.is_none() {
-                let _ = self.send(conv, Verb::End, object! {}, None);
-            }
-            let line = self.line(conv);
-            let (end, jobs) = (std::mem::take(&mut line.outbox).pop(), std::mem::take(&mut line.jobs));
-            line.abandoned = true;
-            self.outputs.extend(end.map(|end| Output::Send(ToRelay::Frame(end.frame))));
-            for job in jobs {
-                let message =
-                    "It was sent on a line that the relay spoiled, so the OUTCOME IS UNKNOWN. Ask the other side.";
-                self.finish(conv, job, Reply::not(Outcome::Unknown, "relay_fault", message).into())?;
-            }
-        }
-        self.ledger.set_fact("fault", &self.fault)?;
-        Ok(Reply::ok("Dealing again. The lines that the relay spoiled are given up; their frames are kept."))
-    }
-
-    fn check_trusted(&self) -> Result<(), Error> {
-        self.fault.as_ref().map_or(Ok(()), |fault| Err(Error::new("relay_fault", fault)))
-    }
-
-    /// Whether we may quote or hit on this line now.
-    pub(super) fn check_can_deal(&self, conv: ConvId) -> Result<(), Stop> {
-        self.check_trusted()?;
-        let line = &self.lines[&conv];
-        let (code, problem) = match line.state(self.relay_now()) {
-            State::Ringing if line.us == Party::Callee => {
-                ("not_picked_up", "this call is still ringing; `odw pickup` answers it")
-            }
-            State::Ringing => ("not_picked_up", "they have not picked up yet; `odw tail` shows when they do"),
-            State::Agreed => ("wrong_state", "a deal on this line is not confirmed yet; see `odw deals`"),
-            _ if !self.is_current(conv) => ("offline", "this line is catching up with the relay; try again"),
-            _ if line.instrument.is_none() => ("bad_instrument", "the caller named no instrument that can be dealt in"),
-            _ if line.halted => {
-                return Err(Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into());
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(code, problem).into())
-    }
-
-    /// The line's product, changed by what the user has now stated, if we could settle it.
-    pub(super) fn product_for(
-        &mut self,
-        parked: &mut Parked,
-        conv: ConvId,
-        settings: &[Setting],
-    ) -> Result<Product, Stop> {
-        let line = &self.lines[&conv];
-        if parked.order.id_is_token && parked.order.id.as_ref() != Some(&line.token) {
-            return Err(Error::new(
-                "bad_token",
-                "that is not this line's token, so nothing was sent; `odw status` shows it, and what you have dealt",
-            )
-            .into());
-        }
-        if line.product.is_none() && settings.is_empty() {
-            return Err(Error::new("bad_terms", "the caller's terms are unusable; state your own with --set").into());
-        }
-        let (base, instrument) = (line.product.clone().unwrap_or_default(), self.instrument(conv));
-        let product = with_settings(&base, settings, &instrument, self.settings.chain.as_ref(), self.relay_now())?;
-        self.check_can_settle(parked, line.peer, &instrument, &product)?;
-        self.await_price(parked, &market_of(&instrument, &product)).map(|()| product)
-    }
-
-    /// The open line that `typed` names: a line's whole id, a counterparty's code, or the start of an id. Among several,
-    /// those for which the command makes sense win.
-    pub(super) fn find_line(&mut self, typed: &str, fits: impl Fn(&Line) -> bool) -> Result<ConvId, Error> {
-        self.find_any_line(typed, false, fits)
-    }
-
-    /// The same, and with `watched` among our agents' lines too.
-    pub(super) fn find_any_line(
-        &mut self,
-        typed: &str,
-        watched: bool,
-        fits: impl Fn(&Line) -> bool,
-    ) -> Result<ConvId, Error> {
-        let (typed, is_open) =
-            (typed.trim().to_ascii_lowercase(), |line: &&Line| !line.is_closed() && (watched || line.ward.is_none()));
-        if let Some(line) = typed.parse().ok().and_then(|conv| self.lines.get(&conv)).filter(is_open) {
-            return Ok(line.conv);
-        }
-        let open: Vec<_> = self.lines.values().filter(is_open).map(|line| (line.conv, line.peer, fits(line))).collect();
-        // A caller chooses its line's id, so a code that we know is never read as the start of one.
-        let (mut found, may_be_id) = (Vec::new(), typed.len() >= 4 && !self.ledger.knows_code(&typed)?);
-        for (conv, peer, fits) in open {
-            if self.name(peer)?.eq_ignore_ascii_case(&typed) || may_be_id && conv.to_string().starts_with(&typed) {
-                found.push((conv, fits));
-            }
-        }
-        if found.iter().any(|(_, fits)| *fits) {
-            found.retain(|(_, fits)| *fits);
-        }
-        match found[..] {
-            [(conv, _)] => Ok(conv),
-            [] => Err(Error::new(
-                "no_such_line",
-                format!("no open line is `{typed}`; `odw status` lists them, and `odw call` opens one"),
-            )),
-            _ => {
-                let ids: Vec<_> = found.iter().take(10).map(|(conv, _)| conv.short()).collect();
-                Err(Error::new(
-                    "ambiguous",
-                    format!("`{typed}` is {} lines; name one by its id: {}", found.len(), ids.join(", ")),
-                ))
-            }
-        }
     }
 }

@@ -76,7 +76,9 @@ impl Exchange {
                 Err(failure) => return Err(failure),
             },
         }
-        if standing.suspended && !matches!(frame.verb, Verb::Off | Verb::Halt | Verb::End) {
+        if standing.suspended
+            && !(matches!(frame.verb, Verb::Off | Verb::End) || matches!(frame.body, Body::Halt(halt) if !halt.lift))
+        {
             return Err(Refusal::Suspended.into());
         }
         Ok((standing, binding))
@@ -125,7 +127,9 @@ impl Exchange {
         self.journal.save(conversation)?;
         let deal = match outcome {
             None => None,
-            Some(Outcome::Confirmed(deal)) => Some(DealRow::confirmed(conversation, deal, print)),
+            Some(Outcome::Confirmed(deal)) => {
+                Some(DealRow::confirmed(conversation, deal, print.filter(|_| conversation.allows_print())))
+            }
             Some(Outcome::Closed) => {
                 for key in conversation.parties() {
                     self.seats.entry(key).or_default().open.remove(&conv);

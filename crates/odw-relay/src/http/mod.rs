@@ -8,7 +8,10 @@ mod routes;
 mod status;
 mod tunnel;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
     Json as Body,
@@ -55,11 +58,11 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 
 async fn upgrade(
     State(shared): App,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Peer(peer): Peer,
     request: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Refused> {
     let request = request.map_err(|rejection| Refusal::Malformed(rejection.body_text()))?;
-    shared.edge.admit(peer.ip(), Approach::Connect, (shared.config.clock)())?;
+    shared.edge.admit(peer, Approach::Connect, (shared.config.clock)())?;
     Ok(request
         .read_buffer_size(SOCKET_READ_BYTES)
         .write_buffer_size(SOCKET_WRITE_BYTES)
@@ -107,6 +110,22 @@ impl From<Refusal> for Refused {
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
         (self.0, Body(self.1)).into_response()
+    }
+}
+
+/// The client's address, for the edge limits.
+struct Peer(IpAddr);
+
+impl FromRequestParts<Arc<Shared>> for Peer {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refused> {
+        // Only the last entry is the proxy's own word. A client can write the others.
+        let header = parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| shared.config.behind_proxy);
+        let forwarded = header.and_then(|value| value.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
+        let direct =
+            parts.extensions.get::<ConnectInfo<SocketAddr>>().expect("`serve` gives every request its peer").ip();
+        Ok(Self(forwarded.unwrap_or(direct)))
     }
 }
 

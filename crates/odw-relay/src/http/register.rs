@@ -1,17 +1,12 @@
 //! `POST /reg/…`: anyone may post a signed document. A 200 means that it is on disk and in force.
 
-use std::net::SocketAddr;
-
-use axum::{
-    Json as Body,
-    extract::{ConnectInfo, State},
-};
+use axum::{Json as Body, extract::State};
 use odw_chain::EvmLink;
 use odw_protocol::{Json, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{App, Refused, Text};
+use super::{App, Peer, Refused, Text};
 use crate::{Shared, exchange::Post, window::Approach};
 
 #[derive(Serialize, JsonSchema)]
@@ -22,13 +17,16 @@ pub(super) struct Registered {
 pub(super) async fn register(
     verify: fn(&Json) -> Result<Post, Refusal>,
     State(shared): App,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Peer(peer): Peer,
     Text(text): Text,
 ) -> Result<Body<Registered>, Refused> {
     let document: Json = text.parse().map_err(Refusal::from)?;
-    // A kill switch must work from an address that is busy, so a halt is never counted; its lift is.
-    if document.get("halted") != Some(&Json::Bool(true)) || document.get("v").and_then(Json::as_str) != Some("halt1") {
-        shared.edge.admit(peer.ip(), Approach::Register, (shared.config.clock)())?;
+    // A kill switch must work from an address that is busy, so a halt or a suspension is never counted; a lift is.
+    let stops = |kind: &str, flag| {
+        document.get("v").and_then(Json::as_str) == Some(kind) && document.get(flag) == Some(&Json::Bool(true))
+    };
+    if !stops("halt1", "halted") && !stops("suspend1", "suspended") {
+        shared.edge.admit(peer, Approach::Register, (shared.config.clock)())?;
     }
     let post = verify(&document)?;
     if let Post::Link(link) = &post {

@@ -4,14 +4,13 @@
 
 use std::{
     collections::HashMap,
-    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use axum::{
     Json as Body,
-    extract::{ConnectInfo, FromRequestParts, State, ws::Message},
+    extract::{FromRequestParts, State, ws::Message},
     http::{StatusCode, header, request::Parts},
     response::IntoResponse,
 };
@@ -21,17 +20,22 @@ use odw_protocol::Refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::{sync::watch, time::timeout};
 
-use super::{App, Refused, Text, private::json};
+use super::{App, Peer, Refused, Text, private::json};
 use crate::{Shared, socket, window::Approach};
 
 /// Longer than the pause between pings, so that a poll comes back empty only before the hello.
 const POLL_WAIT: Duration = Duration::from_secs(10);
+/// A live client polls again at once. One that has not for this long is gone, and its quotes must go too.
+const UNPOLLED_MAX: Duration = Duration::from_secs(3);
 const QUEUE_MAX_MESSAGES: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Session {
     inbound: mpsc::Sender<Message>,
+    /// Whether a poll is waiting.
+    is_polled: watch::Sender<bool>,
     outbound: Arc<tokio::sync::Mutex<mpsc::Receiver<Message>>>,
 }
 
@@ -64,17 +68,21 @@ pub(super) struct Opened {
     session: String,
 }
 
-pub(super) async fn open(
-    State(shared): App,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-) -> Result<Body<Opened>, Refused> {
-    shared.edge.admit(peer.ip(), Approach::Connect, (shared.config.clock)())?;
+pub(super) async fn open(State(shared): App, Peer(peer): Peer) -> Result<Body<Opened>, Refused> {
+    shared.edge.admit(peer, Approach::Connect, (shared.config.clock)())?;
     let (token, (inbound, stream), (sink, outbound)) =
         (odw_disk::nonce(), mpsc::channel(QUEUE_MAX_MESSAGES), mpsc::channel(QUEUE_MAX_MESSAGES));
-    shared.sessions.lock().insert(token.clone(), Session { inbound, outbound: Arc::new(outbound.into()) });
+    let (is_polled, mut polls) = watch::channel(false);
+    shared.sessions.lock().insert(token.clone(), Session { inbound, is_polled, outbound: Arc::new(outbound.into()) });
+    let abandoned = async move {
+        loop {
+            let patience = if *polls.borrow_and_update() { 2 * POLL_WAIT } else { UNPOLLED_MAX };
+            let Ok(Ok(())) = timeout(patience, polls.changed()).await else { return };
+        }
+    };
     let session = token.clone();
     tokio::spawn(async move {
-        socket::serve(sink, stream.map(Ok), Arc::clone(&shared)).await;
+        socket::serve(sink, stream.take_until(Box::pin(abandoned)).map(Ok), Arc::clone(&shared)).await;
         shared.sessions.lock().remove(&token);
     });
     Ok(Body(Opened { session }))
@@ -105,8 +113,10 @@ pub(super) async fn poll(mut session: Session) -> Result<impl IntoResponse, Refu
         session.outbound.try_lock().map_err(|_| Refusal::WrongState("this session already has a poll waiting"))?;
     let _ = session.inbound.try_send(Message::Pong(Default::default()));
     let mut polling = Polling(Some(session.inbound));
-    let waited = tokio::time::timeout(POLL_WAIT, (&mut *outbound).ready_chunks(QUEUE_MAX_MESSAGES).next()).await;
+    session.is_polled.send_replace(true);
+    let waited = timeout(POLL_WAIT, (&mut *outbound).ready_chunks(QUEUE_MAX_MESSAGES).next()).await;
     polling.0 = None;
+    session.is_polled.send_replace(false);
     let as_json = |message| match message {
         Message::Text(text) => Some(text.to_string()),
         Message::Ping(now) => Some(format!(r#"{{"op":"ping","now":{}}}"#, String::from_utf8_lossy(&now))),
