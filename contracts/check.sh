@@ -30,10 +30,10 @@ echo "== artifacts"
 ./artifacts.sh --check
 
 echo "== tests"
-run_tests --deny warnings --no-match-contract '^GasTest$'
+run_tests --deny warnings --no-match-contract 'GasTest$'
 
 echo "== gas"
-run_tests --isolate --match-contract '^GasTest$' --gas-snapshot-check true --gas-snapshot-emit false
+run_tests --isolate --match-contract 'GasTest$' --gas-snapshot-check true --gas-snapshot-emit false
 
 echo "== slither"
 # It reads the release build that the artifacts were just compared with.

@@ -4,7 +4,9 @@
 const fs = require("node:fs");
 const path = require("node:path");
 
-const TEMPLATES = ["CollarDeal", "CollarDealV2", "SwapDeal"];
+const TEMPLATES = ["CollarDeal", "CollarDealV2", "CommandSpec", "SwapDeal"];
+// Constructor arguments become immutables, so `deployedBytecode` has zeros where a deployment has their values.
+const CONFIGURED = ["TaskDeal"];
 const PRACTICE = ["PracticeDeployer", "PracticeOracle", "PracticeToken", "PracticeWallet"];
 const built = path.join(__dirname, "../release/out");
 const committed = path.join(__dirname, "../../crates/odw-chain/artifacts");
@@ -20,7 +22,7 @@ function render(name) {
   return `${JSON.stringify(artifact, null, 2)}\n`;
 }
 
-const wanted = new Map([...TEMPLATES, ...PRACTICE].map((name) => [`${name}.json`, render(name)]));
+const wanted = new Map([...TEMPLATES, ...CONFIGURED, ...PRACTICE].map((name) => [`${name}.json`, render(name)]));
 
 if (process.argv.includes("--check")) {
   const found = new Map(fs.readdirSync(committed).map((f) => [f, fs.readFileSync(path.join(committed, f), "utf8")]));
