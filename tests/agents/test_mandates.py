@@ -1,8 +1,11 @@
 """Making, renewing and revoking an agent, and its counterparty's check of the mandate."""
 
+import json
+
 import pytest
 from client import Key, now
 from client.agent import verbs
+from client.chain import eventually
 
 
 async def test_an_agents_home_is_private_and_holds_no_key_of_the_operators(relay, anna, ada):
@@ -57,6 +60,25 @@ async def test_a_renewal_pulls_live_quotes_and_outlasts_a_restart(anna, ada, bot
     assert (await ada.limits())["day_left_usd"] == "1000"
 
 
+async def test_a_renewal_lasts_as_long_as_the_last_mandate(anna, hire):
+    await hire(**{"for": "2h"})
+    before = now()
+    await anna("agent", "renew", "ada")
+    (agent,) = (await anna("agent", "list"))["agents"]
+    assert before <= json.loads(agent["papers"])["mandate"]["valid_until"] - 7_200_000 <= now()
+
+
+async def test_a_renewal_with_none_removes_a_limit(anna, hire, bot):
+    ada = await hire(position="XAU-USD=1", approve_above=1)
+    conv = await ada.ring(bot)
+    assert (await ada.offer(conv))["code"] == "position"
+    await anna("agent", "renew", "ada", "--position", "XAU-USD=none", "--approve-above", "none")
+    await eventually(lambda: ada.offer(conv), lambda reply: reply["outcome"] == "ok")
+    await anna("agent", "renew", "ada", "--band", "XAU-USD=none")
+    await ada.limits(lambda left: not left.get("bands"))
+    assert (await ada.offer(conv))["code"] == "price_band"
+
+
 async def test_a_revoked_agent_deals_nothing(relay, anna, ada, bot, conv):
     quote = (await ada.offer(conv))["line"]["our_quote"]
     await anna("agent", "revoke", "ada")
@@ -89,6 +111,21 @@ async def test_a_counterparty_neither_quotes_nor_hits_beyond_a_mandate(relay, go
     agent = await relay.agent(bot, **mandate)
     conv = await called_by(gold, agent)
     await declines(gold, conv, saying)
+    assert await verbs(agent, conv, gold) == ["PICKUP"]
+
+
+async def test_a_counterparty_neither_quotes_nor_hits_an_agent_listed_as_revoked(relay, proxy, gold, bot):
+    agent = await relay.agent(bot)
+
+    def revoke(_path, answer):
+        for row in answer.get("rows", []):
+            row["revoked"] = row.get("pk") == agent.pk
+        return answer
+
+    # The relay itself would refuse a revoked agent's quote, and leave nothing to hit.
+    proxy.http = revoke
+    conv = await called_by(gold, agent)
+    await declines(gold, conv, "revoked")
     assert await verbs(agent, conv, gold) == ["PICKUP"]
 
 

@@ -63,3 +63,9 @@ async def test_a_repeated_call_reuses_its_line(mcp, bot):
     assert len({(answer["line"]["conv"], answer["token"]) for answer in answers}) == 1
     assert len(await bot.drain("frame")) == 1
     assert (await mcp("cdp_call", **call | {"qty": 6}))["line"]["conv"] != answers[0]["line"]["conv"]
+
+
+async def test_a_lines_first_token_does_not_follow_from_its_id(ada, bot, mcp):
+    for conv in await ada.ring(bot), await ada.rung_by(bot):
+        token = await mcp.token(conv)
+        assert len(token) >= 16 and conv[:8] not in token and conv[8:] not in token

@@ -1,7 +1,7 @@
 """Handsets behind a proxy that refuses WebSockets."""
 
 import pytest
-from client import Proxy
+from client import Proxy, firm, now
 from client.chain import eventually
 from client.sealed import buy
 
@@ -46,3 +46,18 @@ async def test_a_tunnel_needs_its_token(relay):
     for path in "/tunnel/poll", "/tunnel/send":
         status, answer = await relay.request("POST", path, "Bearer 00", json=[])
         assert (status, answer["code"]) == (410, "no_session")
+
+
+async def test_a_session_that_stops_polling_loses_its_quotes(relay, bot):
+    maker = await relay.desk()
+    conv = await bot.talk_to(maker)
+    await maker.close()
+    bearer = "Bearer " + (await relay.post("/tunnel", {}))[1]["session"]
+    _, (challenge,) = await relay.request("POST", "/tunnel/poll", bearer)
+    messages = [relay.hello(maker.key, challenge) | {"drop_quotes": True}, maker.frame(conv, "QUOTE", firm())]
+    await relay.request("POST", "/tunnel/send", bearer, json=messages)
+    quote = await bot.hears("QUOTE")
+    await bot.next("sync", conv=conv, seq=quote["seq"], quotes=[])
+    # Well before the silence that would end any socket.
+    assert now() - quote["rts"] < 8000
+    await bot.refused("no_such_quote", conv, "MINE", {"quote_seq": quote["seq"]})

@@ -62,6 +62,20 @@ async def test_a_deal_is_printed_only_when_both_sides_choose(anna, gold, feed):
     assert printed["print"] == {"tid": deal, "instrument": "XAU-USD", "qty_band": "1-10"}
 
 
+@pytest.mark.parametrize(("choice", "shown"), [({}, "SEALED DEAL"), ({"print": True}, "XAU-USD")])
+async def test_the_relay_drops_a_print_unless_a_greeting_that_names_it_consents(relay, bot, feed, choice, shown):
+    maker = await relay.desk()
+    conv = await bot.ring(maker, sealed=True, x25519_pk=bot.key.x25519_pk, print=True)
+    await maker.say(conv, "PICKUP", {"x25519_pk": maker.key.x25519_pk, "relay_pk": relay.pk} | choice)
+    ours, theirs = (SealedEnd(a, conv, {"x25519_pk": b.key.x25519_pk}) for a, b in [(bot, maker), (maker, bot)])
+    await theirs.say("QUOTE", {})
+    await ours.say("MINE", {})
+    done = await theirs.say("DONE", {})
+    await ours.say("CONFIRM", {}, done_seq=done["seq"], print={"instrument": "XAU-USD"})
+    (row,) = await feed("tape")
+    assert (row["instrument"], "print" in row) == (shown, bool(choice))
+
+
 async def test_a_call_that_chose_no_print_does_not_reuse_a_line_that_prints(anna, bot):
     end = await SealedEnd.called_by(anna, bot, "--print", print=True)
     again = await anna("call", "BOT", "XAU-USD", "--sealed", "--reuse", "--wait", 0)

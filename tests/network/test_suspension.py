@@ -91,3 +91,12 @@ async def test_the_carriers_orders_do_nothing_on_the_public_port(relay, bot, sus
         assert 400 <= (await relay.post("/reg/suspend", published))[0] < 500
     assert await is_suspended(relay, "BOT") != lifted
     assert (relay.data / "admin.sock").stat().st_mode & 0o077 == 0 or relay.data.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.relay_flags("--edge-limit", "1")
+async def test_the_edge_limit_never_stops_a_recovery_key(relay):
+    desk, recovery = Key(), Key()
+    await relay.register(desk.document("desk1", code="BOT", recovery_pk=recovery.pk))
+    await relay.register(Key().document("desk1", code="LATE"), refused="rate_limited")
+    await relay.register(order(recovery, desk))
+    assert await is_suspended(relay, "BOT")

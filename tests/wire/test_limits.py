@@ -93,3 +93,16 @@ async def test_the_edge_limits_registry_posts_but_never_a_halt(relay):
     await relay.register(Key().document("desk1", code="LATE"), refused="rate_limited")
     await relay.register(operator.key.document("halt1", agent_pk=agent.pk, halted=True))
     await agent.refused("halted", await agent.talk_to(maker), "QUOTE", firm())
+
+
+@pytest.mark.parametrize(("flags", "from_another"), [(["--behind-proxy"], 200), ([], 429)])
+async def test_only_behind_a_proxy_does_the_edge_count_the_last_forwarded_address(relay, flags, from_another):
+    async def status(forwarded):
+        async with relay.http.post(relay.url + "/tunnel", headers={"X-Forwarded-For": forwarded}) as reply:
+            return reply.status
+
+    relay.kill()
+    await relay.start("--edge-limit", "1", *flags)
+    assert await status("192.0.2.1, 192.0.2.9") == 200
+    assert await status("192.0.2.2, 192.0.2.9") == 429
+    assert await status("192.0.2.1, 192.0.2.8") == from_another
