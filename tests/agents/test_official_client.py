@@ -1,5 +1,6 @@
 """The official Python MCP client, started from the configuration that `odw agent new` prints."""
 
+import asyncio
 import contextlib
 
 import jsonschema
@@ -66,3 +67,23 @@ async def test_every_tool_has_schemas_and_annotations_and_the_server_teaches_the
     assert reads == {"cdp_tail", "cdp_status", "cdp_directory", "cdp_axes", "instrument_schemas"}
     for name in "cdp_mine", "cdp_yours", "cdp_quote":
         assert tools[name].annotations.destructive_hint and "token" in tools[name].input_schema["required"]
+
+
+async def test_the_tail_shows_a_model_only_the_latest_quote_of_a_line(ada, gold):
+    await ada.call(gold)
+    for offer in (3345, 3346, 3347):
+        await gold("quote", ada.code, f"/{offer}", "--qty", 5, "--firm", "1m")
+    await ada.hears("quote", lambda event: event["quote"]["offer"] == "3347")
+    async with session_of(ada) as (session, _):
+        events = (await session.call_tool("cdp_tail", {"since": 0})).structured_content["events"]
+    assert [event["quote"]["offer"] for event in events if event["kind"] == "quote"] == ["3347"]
+
+
+async def test_a_counterparty_learns_of_a_revocation_during_the_call(anna, ada, gold):
+    await ada.call(gold)
+    await gold("quote", ada.code, "/3345", "--qty", 5, "--firm", "1m")
+    await anna("agent", "revoke", "ada")
+    async with asyncio.timeout(20):
+        while (run := await gold.begin("quote", ada.code, "/3345", "--qty", 5, "--firm", "1m")).code == 0:
+            await asyncio.sleep(0.4)
+    assert run.code == 3 and "revoked" in run.reply["message"]

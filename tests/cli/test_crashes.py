@@ -151,3 +151,24 @@ async def test_a_ledger_restored_from_an_older_copy_rebuilds_its_deals(anna, gol
     shutil.copytree(tmp_path / "backup", anna.folder)
     assert await anna.deals() == before and len(before) == 3
     assert (await anna.status())["fault"] is None
+
+
+async def test_nothing_is_dealt_until_the_inbox_has_been_read(proxy, anna, gold):
+    await anna.call(gold)
+    await anna("line", "stop")
+    asked = []
+
+    def spoil_the_first(path, answer):
+        if "inbox" in path:
+            asked.append(path)
+            return answer if len(asked) > 1 else {"spoiled": True}
+        return answer
+
+    proxy.http = spoil_the_first
+    await anna("quote", "GOLD", "/3345", "--qty", 5, "--firm", "1m")
+    assert len(asked) == 2
+
+
+async def test_a_missing_profile_names_the_ones_that_exist(anna):
+    message = (await anna("status", "--as", "nobody", exit=1))["message"]
+    assert "--as NAME" in message and anna.folder.name in message

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use odw_handset::{
-    api::{Call, Close, DealStatus, Mine, Outcome, Pickup, Quote, Reply, Request, Span},
+    api::{Call, Close, DealStatus, Deals, Mine, Outcome, Pickup, Quote, Reply, Request, Span},
     local::Connection,
 };
 use odw_protocol::ConvId;
@@ -102,6 +102,23 @@ pub fn run() -> Result<()> {
     for (kind, times) in ["clear", "sealed"].into_iter().zip(times) {
         report(&format!("`mine` on the socket, from request to confirmed deal, on a {kind} line"), times);
     }
+
+    let deal = taker
+        .request(Deals::default())?
+        .deals
+        .into_iter()
+        .flatten()
+        .find(|deal| deal.conv == conv)
+        .context("no deal")?;
+    let file = relay.folder.path().join("deal.odw").display().to_string();
+    let (exported, verified) =
+        (taker_desk.command(&["export", &deal.deal_id, "-o", &file])?, taker_desk.command(&["verify", &file])?);
+    let frames = deal.confirm_seq.unwrap_or_default();
+    println!(
+        "| `odw export`, then `odw verify`, of {frames} frames | {} ms, {} ms |",
+        exported.as_millis(),
+        verified.as_millis()
+    );
 
     let line = conv.to_string();
     let commands: [&[&str]; 3] =

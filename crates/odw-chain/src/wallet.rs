@@ -33,8 +33,9 @@ impl Wallet {
     pub fn decrypt(keystore: &str, password: &str) -> Result<Self, ChainError> {
         // Some wallets capitalise this field. The library reads only files, and panics on short parameters.
         let text = keystore.replacen("\"Crypto\"", "\"crypto\"", 1);
-        let parsed: EthKeystore =
-            serde_json::from_str(&text).map_err(|_| invalid("this is not a version 3 keystore file"))?;
+        let parsed: EthKeystore = serde_json::from_str(&text).map_err(|error| {
+            invalid(format!("this is not a version 3 keystore file: see its line {}", error.line()))
+        })?;
         let (KdfparamsType::Pbkdf2 { dklen, .. } | KdfparamsType::Scrypt { dklen, .. }) = parsed.crypto.kdfparams;
         if dklen < 32 || parsed.crypto.cipherparams.iv.len() != 16 {
             return Err(invalid("this keystore file is damaged"));

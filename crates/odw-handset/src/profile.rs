@@ -129,7 +129,18 @@ impl Profile {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(SETTINGS_FILE);
         if !path.exists() {
-            let message = format!("there is no profile in {}; `odw init CODE --relay URL` makes one", folder.display());
+            let beside = folder.parent().and_then(|home| home.read_dir().ok()).into_iter().flatten().flatten();
+            let others: Vec<_> = beside
+                .filter(|other| other.path().join(SETTINGS_FILE).exists())
+                .map(|other| other.file_name().display().to_string())
+                .collect();
+            let choose = if others.is_empty() {
+                String::new()
+            } else {
+                format!(", and `--as NAME` picks one of {}", others.join(", "))
+            };
+            let message =
+                format!("there is no profile in {}; `odw init CODE --relay URL` makes one{choose}", folder.display());
             return Err(Error::new("no_profile", message));
         }
         let settings: Settings = odw_disk::read_versioned(&path, VERSION)?;

@@ -1,5 +1,7 @@
 //! A tool's result: the handset's reply, with the line's token and the tools that may follow.
 
+use std::collections::HashMap;
+
 use odw_handset::{
     Error,
     api::{LineView, Outcome, Reply},
@@ -70,6 +72,12 @@ impl From<Reply> for Answer {
         let repeat = if reply.repeated { "REPEAT of an earlier call, so nothing new was sent. " } else { "" };
         reply.message = format!("{repeat}{}", in_tool_words(&reply.message));
         reply.step = None;
+        if let Some(events) = &mut reply.events {
+            // A quoter can move twice a second, and a model has use only for its latest price.
+            let quotes = events.iter().filter(|event| event.quote.is_some());
+            let latest: HashMap<_, _> = quotes.map(|event| ((event.conv, event.ours), event.cursor)).collect();
+            events.retain(|event| event.quote.is_none() || latest[&(event.conv, event.ours)] == event.cursor);
+        }
         let mut answer =
             Self(json!(reply)).with("next", json!(next)).with("token", json!(reply.line.map(|line| line.token)));
         trim(&mut answer.0);

@@ -30,7 +30,7 @@ pub enum AgentCommand {
     },
     /// Show each agent, the limits that it has left, and what it waits for
     List,
-    /// Give an agent a new mandate; what you leave out stays, and `none` removes a band, position or approval limit
+    /// Give an agent a new mandate; what you leave out stays, and NAME=none, or --approve-above none, removes that limit
     Renew {
         /// The agent's handle
         handle: String,
@@ -49,7 +49,7 @@ pub struct Terms {
     /// The most that one deal may be worth
     #[arg(long, value_name = "USD")]
     per_deal: Option<Figure>,
-    /// The most that all deals in any 24 hours may be worth [default: the same as --per-deal]
+    /// The most that all deals in any 24 hours may be worth [default: at first, the same as --per-deal]
     #[arg(long, value_name = "USD")]
     per_day: Option<Figure>,
     /// The prices at which it may deal firm: XAU-USD=3200..3500, or XAU-USD=2% around the oracle
@@ -58,7 +58,7 @@ pub struct Terms {
     /// Its largest net position, long or short, in units
     #[arg(long, value_name = "NAME=QTY")]
     position: Vec<Setting>,
-    /// A dealing code that it may talk to, or '*' [default: anyone]
+    /// A dealing code that it may talk to, or '*' [default: at first, anyone]
     #[arg(long = "counterparty", value_name = "CODE", value_delimiter = ',')]
     counterparties: Vec<String>,
     /// The most of a token that it may have put up on chain; a new agent then gets a wallet
@@ -219,7 +219,19 @@ fn describe(Papers { policy, mandate, .. }: &Papers) -> String {
     let (instruments, per_deal) =
         (mandate.instruments.join(", "), mandate.max_notional_usd.amount().unwrap_or_default().as_money());
     let (per_day, until) = (policy.limits.per_day_usd.as_money(), utc(mandate.valid_until));
-    let caveat = if policy.limits.bands.is_empty() { " With no --band, it cannot deal firm." } else { "" };
+    let has_band = |name: &&String| {
+        policy
+            .limits
+            .bands
+            .keys()
+            .any(|market| *name == "*" || *name == market || name.starts_with(&format!("{market}-")))
+    };
+    let caveat: String = mandate
+        .instruments
+        .iter()
+        .filter(|name| !has_band(name))
+        .map(|name| format!(" With no --band, it cannot deal firm in {name}."))
+        .collect();
     format!(
         "Agent {} may deal {instruments} until {until}: {per_deal} USD a deal and {per_day} a day.{caveat}",
         policy.handle

@@ -41,7 +41,7 @@ pub fn run(init: Init, context: &Context) -> Result<(), Error> {
         None => passphrase::choose()?,
     };
     // It has no passphrase, since it must work when all else is lost, and all that it can do is stop the desk.
-    let recovery = init.recovery_key.map(|path| odw_disk::KeyFile::open_or_create(&path, None)).transpose()?;
+    let recovery = init.recovery_key.as_ref().map(|path| odw_disk::KeyFile::open_or_create(path, None)).transpose()?;
     let about = odw_handset::About { name: init.name, recovery_pk: recovery.map(|key| key.public()) };
     let (mut profile, key) = block_on(Profile::init(&folder, init.relay, &init.code, about, passphrase.as_deref()))?;
     if init.manual_confirm {
@@ -57,7 +57,13 @@ pub fn run(init: Init, context: &Context) -> Result<(), Error> {
     context.out.show(&facts, || {
         let guard =
             if encrypted { "encrypted under your passphrase" } else { "NOT encrypted, and readable only by you" };
-        vec![
+        let recovery = init.recovery_key.iter().map(|path| {
+            format!(
+                "Your recovery key is in {}, unencrypted. Move it offline; `odw relay suspend --recovery-key` uses it.",
+                path.display()
+            )
+        });
+        let lines = [
             format!(
                 "You are {} on {}, whose key {} is now pinned.",
                 settings.code,
@@ -65,8 +71,12 @@ pub fn run(init: Init, context: &Context) -> Result<(), Error> {
                 settings.relay_pk.short()
             ),
             format!("Your key is in {}, {guard}. Back it up: nobody else has it.", folder.display()),
-            "Next: `odw call CODE INSTRUMENT`, or `odw tail` to hear calls.".into(),
-        ]
+        ];
+        lines
+            .into_iter()
+            .chain(recovery)
+            .chain(["Next: `odw call CODE INSTRUMENT`, or `odw tail` to hear calls.".into()])
+            .collect()
     });
     Ok(())
 }

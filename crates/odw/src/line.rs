@@ -36,6 +36,8 @@ pub enum LineCommand {
     Stop,
     /// Join standard input and output to the handset's JSON-RPC socket
     Stdio,
+    /// Write a systemd user service that keeps the handset running
+    Install,
     /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
     Trust,
     /// The background process. It reads a passphrase on standard input, and reports its start on standard output
@@ -63,6 +65,7 @@ pub fn run(command: LineCommand, context: &Context) -> Result<(), Error> {
             context.out.say(if was_running { "The handset has stopped." } else { "The handset was not running." });
             Ok(())
         }
+        LineCommand::Install => crate::service::install(context),
         LineCommand::Stdio => bridge(connect(context)?).map_err(system),
         LineCommand::Trust => {
             connect(context)?.request(Request::Trust(Nothing {})).map(|reply| context.out.say(&reply.message))

@@ -11,6 +11,7 @@ mod output;
 mod passphrase;
 mod relay;
 mod render;
+mod service;
 mod supervision;
 mod tail;
 mod wallet;

@@ -115,9 +115,15 @@ pub async fn run(command: RelayCommand, out: Printer) -> Result<(), Error> {
         RelayCommand::Serve(options) => serve(*options, out).await,
         RelayCommand::Suspend(order) => suspend(order, out).await,
         RelayCommand::Usage(period) => usage(&period, out),
-        RelayCommand::Status { url } => url.status().await.map(|status| {
-            let Tariff { per_line, per_message, per_megabyte, currency } = &status.tariff;
-            out.show(&status, || {
+        RelayCommand::Status { url } => url
+            .status()
+            .await
+            .map_err(|error| {
+                Error::new(&error.code, format!("{error}; give a relay's URL, or start one with `odw relay serve`"))
+            })
+            .map(|status| {
+                let Tariff { per_line, per_message, per_megabyte, currency } = &status.tariff;
+                out.show(&status, || {
                 vec![
                     format!(
                         "Relay {} is up at {url}. Frames not yet in its record: {}.",
@@ -133,7 +139,7 @@ pub async fn run(command: RelayCommand, out: Printer) -> Result<(), Error> {
                     format!("Eligibility: {}", status.eligibility),
                 ]
             });
-        }),
+            }),
     }
 }
 

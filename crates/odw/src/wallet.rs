@@ -38,7 +38,9 @@ pub fn run(command: WalletCommand, context: &Context) -> Result<(), Error> {
         WalletCommand::New => store(Wallet::random())?,
         WalletCommand::Import { file } => match odw_disk::read_text(&file)? {
             text if text.trim_start().starts_with('{') => store(Wallet::decrypt(&text, &passphrase::of_keystore()?)?)?,
-            text => store(Wallet::from_hex(&text)?)?,
+            text => store(Wallet::from_hex(&text).map_err(|error| {
+                Error::new("chain", format!("{} is no keystore file, and {error}", file.display()))
+            })?)?,
         },
         WalletCommand::Link { address: None, .. } => keys.wallet.ok_or_else(|| {
             Error::new(

@@ -124,6 +124,8 @@ pub struct Status {
     pub clock_offset_ms: i64,
     /// What the relay was caught doing. While this is set the handset does not deal.
     pub fault: Option<String>,
+    /// What stops us from dealing, by the directory: `suspended`, `revoked` or `halted`.
+    pub barred: Option<String>,
     /// Our net position in each instrument.
     pub positions: std::collections::BTreeMap<String, Amount>,
     /// The lines that are not closed, our agents' among them.

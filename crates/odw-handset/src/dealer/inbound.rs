@@ -264,6 +264,10 @@ impl Dealer {
             return Ok(());
         }
         let (now, own) = (self.relay_now(), self.key.public());
+        if sync.quotes.is_empty() && !sync.resumed && self.link == super::Link::Live {
+            // A sync that is pushed may be all that we hear of a suspension, a revocation or a halt.
+            self.look_up(Query::Key(own));
+        }
         let line = self.line(conv);
         line.halted = sync.halted.contains(&line.ward.unwrap_or(own));
         let (us, was_live) = (line.us, Party::BOTH.map(|party| line.quote(party, now).is_some()));

@@ -1,13 +1,16 @@
 //! Requests that are under way. A job is saved with its line, so a repeat after a crash finds its outcome.
 
 use odw_disk::DiskError;
-use odw_protocol::{CloseReason, ConvId, Millis, Seq, Signature, Stamp, message::Reject, terms::deal_id, verb::Verb};
+use odw_protocol::{
+    CloseReason, ConvId, Millis, Seq, Signature, Stamp, feeds::Availability, message::Reject, terms::deal_id,
+    verb::Verb,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{ClientId, Dealer, Stop, Ticket, take::Taking};
 use crate::{
     Error,
-    api::{DealStatus, Outcome, Reply},
+    api::{DealStatus, DealerView, Outcome, Reply},
 };
 
 /// How long a request waits for the relay's answer before it reports that the outcome is unknown.
@@ -119,7 +122,9 @@ impl Dealer {
                 format!("Picked up {with}, who asks about {instrument}{qty}.{}", self.lines[&conv].secrecy())
             }
             (Verb::Decline, _) => format!("Declined {with}."),
-            (Verb::Quote, Some(quote)) => format!("Quoted {with} {instrument}: {quote}."),
+            (Verb::Quote, Some(quote)) => {
+                format!("Quoted {with} {instrument}: {quote}.{}", self.lines[&conv].secrecy())
+            }
             (Verb::Quote, None) => format!("Quoted {with}, and the quote has already expired."),
             (Verb::Off, _) if self.lines[&conv].round().is_some() => {
                 format!("Off, but {with} HAD ALREADY DEALT; see `odw deals`.")
@@ -199,7 +204,14 @@ impl Dealer {
             (None, None) if line.is_picked_up() => {
                 Some(Reply::ok(format!("{with} picked up, and has not quoted yet.{}", line.secrecy())))
             }
-            (None, None) => Some(Reply::ok(format!("Ringing {with}. `odw tail` shows the pickup.{}", line.secrecy()))),
+            (None, None) => {
+                let absent = |callee: Box<DealerView>| {
+                    callee.barred.or((callee.status == Availability::Offline).then(|| "offline".into()))
+                };
+                let who =
+                    self.dealer(line.peer)?.and_then(absent).map(|why| format!(", who is {why}")).unwrap_or_default();
+                Some(Reply::ok(format!("Ringing {with}{who}. `odw tail` shows the pickup.{}", line.secrecy())))
+            }
         })
     }
 

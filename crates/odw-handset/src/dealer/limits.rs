@@ -17,6 +17,8 @@ use crate::{
     policy::{Papers, posture},
 };
 
+const MANDATE_RECHECK_MS: Millis = 2_000;
+
 /// What we are about to offer or take.
 #[derive(Debug, Clone, Copy)]
 pub struct Intent<'a> {
@@ -107,8 +109,12 @@ impl Dealer {
     /// The mandates that a counterparty is under: the one that it showed, and the directory's. A desk has none.
     fn their_mandates(&mut self, conv: ConvId) -> Result<Vec<Mandate>, Stop> {
         let (line, peer) = (&self.lines[&conv], self.lines[&conv].peer);
-        if let Some(checked) = &line.their_mandates {
-            return Ok(checked.clone());
+        if let Some((checked, asked_at)) = line.their_mandates.clone() {
+            // A mandate can be revoked or renewed during a call.
+            if !checked.is_empty() && self.now >= asked_at + MANDATE_RECHECK_MS {
+                self.look_up(Query::Key(peer));
+            }
+            return Ok(checked);
         }
         let shown =
             line.transcript.as_ref().and_then(|transcript| transcript.greeting(line.us.other())?.mandate.clone());
@@ -128,7 +134,7 @@ impl Dealer {
         let mut mandates = mandates
             .ok_or_else(|| refused("their_mandate", "the mandate that they show is not theirs, or is not signed"))?;
         mandates.retain(|mandate| mandate.operator_pk != peer);
-        Ok(self.lines.get_mut(&conv).expect("it was just read").their_mandates.insert(mandates).clone())
+        Ok(self.lines.get_mut(&conv).expect("it was just read").their_mandates.insert((mandates, self.now)).0.clone())
     }
 
     /// An agent's deal beyond its mandate might not bind its operator, so we do not make one with it.

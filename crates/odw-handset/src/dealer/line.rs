@@ -60,9 +60,9 @@ pub struct Line {
     pub risks: Vec<Carried>,
     /// What the next quote or hit must show, if it comes with a token.
     pub token: String,
-    /// The mandates that the other side is under, once checked.
+    /// The mandates that the other side is under, once checked, and when the directory was last asked about them.
     #[serde(skip)]
-    pub their_mandates: Option<Vec<Mandate>>,
+    pub their_mandates: Option<(Vec<Mandate>, Millis)>,
     /// The quotes that died without a frame, by the relay's word.
     pub dead_quotes: Vec<Seq>,
     /// Whether the relay says that our side is halted.

@@ -170,6 +170,8 @@ pub struct Dealer {
     is_away: bool,
     /// The inbox cursor to store once the conversations before it are in the ledger. `None` until the inbox answers.
     inbox: Option<u64>,
+    /// When to ask for the inbox again, after a failure.
+    inbox_retry_at: Option<Millis>,
     fault: Option<String>,
     lines: BTreeMap<ConvId, Line>,
     /// Conversations whose missing frames we have asked for.
@@ -219,6 +221,7 @@ impl Dealer {
             is_polling: false,
             is_away: false,
             inbox: None,
+            inbox_retry_at: None,
             fault: ledger.fact("fault")?,
             touched: lines.keys().copied().collect(),
             lines,
@@ -295,7 +298,7 @@ impl Dealer {
     /// When [`Self::commit`] must next be called, even with no input.
     pub fn next_deadline(&self) -> Option<Millis> {
         let lines = self.timers.first().map(|(due, _)| *due);
-        let gaps = self.gaps.values().filter_map(|gap| gap.retry_at);
+        let gaps = self.gaps.values().filter_map(|gap| gap.retry_at).chain(self.inbox_retry_at);
         let waiting = self.parked.iter().map(|parked| parked.deadline).chain(self.readers.iter().map(|r| r.deadline));
         let supervision =
             self.agent.iter().flat_map(|agent| [agent.lapses_at, agent.expects_until]).chain([self.wards.next_beat]);

@@ -46,6 +46,7 @@ impl Dealer {
             link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
             clock_offset_ms: self.offset,
             fault: self.fault.clone(),
+            barred: self.dealer(self.key.public())?.and_then(|own| own.barred),
             positions: self.book.positions.clone(),
             lines: open.into_iter().map(|conv| self.view(conv)).collect::<Result<_, _>>()?,
             missed: missed.into_iter().map(|line| self.view(line.conv)).collect::<Result<_, _>>()?,
@@ -63,6 +64,7 @@ impl Dealer {
                 .map(|deal| self.named(deal))
                 .collect::<Result<_, _>>()?,
         };
+        let barred = status.barred.as_ref().map(|bar| format!("{}, and ", bar.to_uppercase())).unwrap_or_default();
         let link = match (&status.link_error, status.connected) {
             (Some(cause), _) => format!("OFFLINE: {cause}"),
             (None, true) if status.polling => {
@@ -71,7 +73,7 @@ impl Dealer {
             (None, true) => format!("connected to {}", status.relay),
             (None, false) => format!("still connecting to {}", status.relay),
         };
-        let message = format!("{} is {link}. Open lines: {}.", status.code, status.lines.len());
+        let message = format!("{} is {barred}{link}. Open lines: {}.", status.code, status.lines.len());
         Ok(Reply { status: Some(status), limits: self.limits_left()?, cursor: Some(self.cursor), ..Reply::ok(message) })
     }
 
@@ -152,7 +154,7 @@ impl Dealer {
             }
             let cursor = events.last().map_or(reader.since, |event| event.cursor);
             let reply =
-                Reply::ok(if events.is_empty() { "Nothing new.".into() } else { format!("Events: {}.", events.len()) });
+                Reply::ok(if events.is_empty() { "Nothing new.".into() } else { "There are new events.".to_owned() });
             self.answer(reader.ticket, Ok(Reply { events: Some(events), cursor: Some(cursor), ..reply }));
         }
         Ok(())

@@ -42,8 +42,13 @@ impl Dealer {
         if self.link != Link::CatchingUp {
             return Ok(());
         }
+        // Without it, a ledger restored from a backup would deal before it knew what it had already dealt.
+        let Ok(rows) = rows else {
+            self.inbox_retry_at = Some(self.now + RETRY_MS);
+            return Ok(());
+        };
         let mut cursor = self.ledger.fact("inbox")?;
-        for (after, sync) in rows.unwrap_or_default() {
+        for (after, sync) in rows {
             cursor = after;
             // It came over HTTP, in no order with the socket, so it is only a hint.
             if !self.lines.contains_key(&sync.conv) && self.ledger.line(sync.conv)?.is_none() {
@@ -56,6 +61,9 @@ impl Dealer {
 
     /// Asks again for what was unavailable, and goes live once nothing else is awaited.
     pub(super) fn catch_up(&mut self) -> Result<(), DiskError> {
+        if self.inbox_retry_at.take_if(|at| *at <= self.now).is_some() && self.link == Link::CatchingUp {
+            self.outputs.push(Output::FetchInbox(self.ledger.fact("inbox")?));
+        }
         let due = self.gaps.iter().filter(|(_, gap)| gap.retry_at.is_some_and(|at| at <= self.now));
         for conv in due.map(|(conv, _)| *conv).collect::<Vec<_>>() {
             self.gaps.remove(&conv);

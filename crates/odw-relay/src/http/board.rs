@@ -56,6 +56,10 @@ fn cell(text: &str) -> String {
     inert(&short) + if short.len() < text.len() { "…" } else { "" }
 }
 
+fn price(number: &odw_protocol::Number) -> String {
+    number.amount().map_or_else(|_| cell(&number.to_string()), |amount| amount.as_money())
+}
+
 fn clock(at: &Millis) -> String {
     utc(*at).get(5..).unwrap_or_default().trim_end_matches('Z').into()
 }
