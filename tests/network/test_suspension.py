@@ -100,3 +100,14 @@ async def test_the_edge_limit_never_stops_a_recovery_key(relay):
     await relay.register(Key().document("desk1", code="LATE"), refused="rate_limited")
     await relay.register(order(recovery, desk))
     assert await is_suspended(relay, "BOT")
+
+
+async def test_a_desks_status_says_when_it_is_suspended_and_when_no_longer(anna, bot, suspend):
+    await anna.status()
+    await bot.ring(anna.key)
+    await anna.hears("ring")
+    await suspend("ANNA")
+    await anna.status(lambda status: status.get("barred") == "suspended")
+    assert "ANNA is SUSPENDED" in (await anna.run("status")).out
+    await suspend("ANNA", "sanctions", "--lift")
+    await anna.status(lambda status: not status.get("barred"))
