@@ -124,6 +124,8 @@ async def test_a_new_wallets_keystore_opens_in_eth_account(relay, home):
     address = (await profile("wallet", "new"))["address"]
     keystore = profile.folder / "wallet.json"
     assert Account.from_key(Account.decrypt(keystore.read_text(), "pâté 金")).address == address
+    assert json.loads(keystore.read_text())["crypto"]["kdfparams"]["n"] == 2**18, "no easier to guess than the key file"
+    assert (await profile("wallet", "link"))["address"] == address
     assert keystore.stat().st_mode & 0o077 == 0
     assert (await profile("wallet", "new", exit=1))["code"] == "wallet_exists"
 

@@ -2,7 +2,12 @@
 
 use std::path::Path;
 
-use alloy_primitives::{Address, B256, Signature};
+use aes::Aes128;
+use alloy_primitives::{Address, B256, Signature, hex, keccak256};
+use ctr::{
+    Ctr128BE,
+    cipher::{KeyIvInit, StreamCipher},
+};
 use eth_keystore::{EthKeystore, KdfparamsType, KeystoreError};
 use k256::ecdsa::SigningKey;
 use zeroize::Zeroizing;
@@ -21,8 +26,7 @@ impl Wallet {
 
     /// The key that these 64 hex digits spell, with or without `0x`.
     pub fn from_hex(text: &str) -> Result<Self, ChainError> {
-        let bytes =
-            alloy_primitives::hex::decode(text.trim()).map(Zeroizing::new).ok().filter(|bytes| bytes.len() == 32);
+        let bytes = hex::decode(text.trim()).map(Zeroizing::new).ok().filter(|bytes| bytes.len() == 32);
         bytes
             .and_then(|bytes| SigningKey::from_slice(&bytes).ok())
             .map(Self)
@@ -51,12 +55,27 @@ impl Wallet {
     }
 
     /// Writes a keystore file that other wallets can import. One that is already there is never replaced.
-    pub fn save(&self, path: &Path, password: &str) -> Result<(), ChainError> {
-        let (scratch, secret) = (tempfile::tempdir().map_err(invalid)?, Zeroizing::new(self.0.to_bytes().to_vec()));
-        eth_keystore::encrypt_key(&scratch, &mut rand_core::OsRng, &*secret, password, Some("key")).map_err(invalid)?;
-        let mut keystore: serde_json::Value =
-            serde_json::from_str(&odw_disk::read_text(&scratch.path().join("key"))?).map_err(invalid)?;
-        keystore["address"] = alloy_primitives::hex::encode(self.address()).into();
+    /// `work_factor` is scrypt's log2(N). The library's own writer fixes it at 13, too low for a person's passphrase.
+    pub fn save(&self, path: &Path, password: &str, work_factor: u8) -> Result<(), ChainError> {
+        let (salt, iv): ([u8; 32], [u8; 16]) = (odw_disk::random(), odw_disk::random());
+        let (cost, mut derived) = (scrypt::Params::new(work_factor, 8, 1).map_err(invalid)?, Zeroizing::new([0; 32]));
+        scrypt::scrypt(password.as_bytes(), &salt, &cost, &mut *derived).map_err(invalid)?;
+        let (cipher_key, mac_key) = derived.split_at(16);
+        let mut ciphertext = self.0.to_bytes();
+        Ctr128BE::<Aes128>::new(cipher_key.into(), &iv.into()).apply_keystream(&mut ciphertext);
+        let keystore = serde_json::json!({
+            "version": 3,
+            "id": uuid::Builder::from_random_bytes(odw_disk::random()).into_uuid().to_string(),
+            "address": hex::encode(self.address()),
+            "crypto": {
+                "cipher": "aes-128-ctr",
+                "cipherparams": { "iv": hex::encode(iv) },
+                "ciphertext": hex::encode(ciphertext),
+                "kdf": "scrypt",
+                "kdfparams": { "dklen": 32, "n": 1_u64 << work_factor, "r": cost.r(), "p": cost.p(), "salt": hex::encode(salt) },
+                "mac": hex::encode(keccak256([mac_key, &ciphertext].concat())),
+            },
+        });
         Ok(odw_disk::write_private(path, keystore.to_string().as_bytes(), false)?)
     }
 

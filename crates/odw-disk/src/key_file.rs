@@ -13,7 +13,7 @@ const FORMAT: &str = "odw-key";
 const VERSION: u32 = 1;
 
 /// scrypt's log2(N): 256 MiB and most of a second. It is fixed, so that a slower machine still opens the file.
-const WORK_FACTOR: u8 = 18;
+pub const WORK_FACTOR: u8 = 18;
 
 /// The contents of a key file.
 #[derive(Serialize, Deserialize)]

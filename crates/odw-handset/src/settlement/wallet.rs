@@ -56,7 +56,9 @@ impl Profile {
             );
             return Err(Error::new("wallet_exists", message));
         }
-        Ok(wallet.save(&self.keystore(), &self.wallet_password(passphrase)?)?)
+        // Without a passphrase the password is random, so slowing down guesses would gain nothing.
+        let work_factor = if passphrase.is_some() { odw_disk::WORK_FACTOR } else { 10 };
+        Ok(wallet.save(&self.keystore(), &self.wallet_password(passphrase)?, work_factor)?)
     }
 
     /// The text that the wallet at `address` must sign, with `personal_sign`, to be linked.
