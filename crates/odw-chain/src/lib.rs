@@ -66,5 +66,5 @@ fn invalid(problem: impl ToString) -> ChainError {
 
 /// Another service's words, cut short and made inert.
 fn quoted(text: &str) -> String {
-    odw_protocol::text::inert(&text.chars().take(200).collect::<String>())
+    odw_protocol::text::excerpt(text, 200)
 }

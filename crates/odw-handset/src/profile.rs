@@ -8,7 +8,7 @@ use std::{
 use odw_disk::{DiskError, KeyFile};
 use odw_protocol::{
     PublicKey, SecretKey,
-    document::{Desk, Document, check_code},
+    document::{Desk, Document, check_code, check_name},
 };
 use serde::{Deserialize, Serialize};
 
@@ -144,11 +144,7 @@ impl Profile {
             return Err(Error::new("no_profile", message));
         }
         let settings: Settings = odw_disk::read_versioned(&path, VERSION)?;
-        settings
-            .code
-            .splitn(2, '/')
-            .try_for_each(|part| check_code("dealing code", part))
-            .map_err(|error| DiskError::at(path, error))?;
+        check_name(&settings.code).map_err(|error| DiskError::at(path, error))?;
         if settings.code.contains('/') != settings.agent.is_some() {
             return Err(DiskError::at(folder, "an agent's profile must hold its policy").into());
         }

@@ -55,6 +55,11 @@ pub fn check_code(what: &str, code: &str) -> Result<(), JsonError> {
     }
 }
 
+/// Checks a dealer's name: `CODE`, or `CODE/handle`.
+pub fn check_name(name: &str) -> Result<(), JsonError> {
+    name.splitn(2, '/').try_for_each(|part| check_code("dealing code", part))
+}
+
 /// Takes a dealing code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Desk {

@@ -77,6 +77,14 @@ pub struct Listing {
     pub reputation: Option<Reputation>,
 }
 
+impl Listing {
+    /// What stops it from dealing, by the relay's word: `suspended`, `revoked` or `halted`.
+    pub fn bar(&self) -> Option<&'static str> {
+        let bars = [(self.suspended, "suspended"), (self.revoked, "revoked"), (self.halted, "halted")];
+        bars.into_iter().find_map(|(holds, bar)| holds.then_some(bar))
+    }
+}
+
 /// A desk's axe.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AxeRow {

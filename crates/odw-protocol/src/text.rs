@@ -10,6 +10,11 @@ pub fn inert(text: &str) -> String {
     shown
 }
 
+/// The start of `text`, made [`inert`].
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    inert(&text.chars().take(max_chars).collect::<String>())
+}
+
 /// Whether a terminal or a page would obey `c` instead of showing it.
 pub fn acts(c: char) -> bool {
     c.is_control()

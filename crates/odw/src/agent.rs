@@ -30,7 +30,7 @@ pub enum AgentCommand {
     },
     /// Show each agent, the limits that it has left, and what it waits for
     List,
-    /// Give an agent a new mandate; what you leave out stays, and NAME=none, or --approve-above none, removes that limit
+    /// Give an agent a new mandate; what you leave out stays, and `none` removes a --band, --position or --approve-above
     Renew {
         /// The agent's handle
         handle: String,
@@ -78,6 +78,11 @@ pub struct Terms {
     on_disconnect: Vec<String>,
 }
 
+/// Whether a mandate's instrument is priced in this market.
+fn covers(instrument: &str, market: &str) -> bool {
+    instrument == "*" || instrument == market || instrument.starts_with(&format!("{market}-"))
+}
+
 fn unless_none(typed: &str) -> Option<&str> {
     Some(typed).filter(|typed| !typed.trim().eq_ignore_ascii_case("none"))
 }
@@ -109,10 +114,7 @@ impl Terms {
         // A limit under a mistyped name would limit nothing.
         let market = |typed: &str| {
             let market = name(typed)?;
-            let is_covered = market != "*"
-                && instruments
-                    .iter()
-                    .any(|name| name == "*" || *name == market || name.starts_with(&format!("{market}-")));
+            let is_covered = market != "*" && instruments.iter().any(|name| covers(name, &market));
             if is_covered {
                 Ok(market)
             } else {
@@ -219,13 +221,7 @@ fn describe(Papers { policy, mandate, .. }: &Papers) -> String {
     let (instruments, per_deal) =
         (mandate.instruments.join(", "), mandate.max_notional_usd.amount().unwrap_or_default().as_money());
     let (per_day, until) = (policy.limits.per_day_usd.as_money(), utc(mandate.valid_until));
-    let has_band = |name: &&String| {
-        policy
-            .limits
-            .bands
-            .keys()
-            .any(|market| *name == "*" || *name == market || name.starts_with(&format!("{market}-")))
-    };
+    let has_band = |name: &&String| policy.limits.bands.keys().any(|market| covers(name, market));
     let caveat: String = mandate
         .instruments
         .iter()

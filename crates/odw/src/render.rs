@@ -8,7 +8,7 @@ use odw_handset::api::{
 use odw_protocol::{
     Amount, State,
     feeds::TapeRow,
-    text::{inert, utc},
+    text::{excerpt, utc},
 };
 
 pub fn reply(reply: &Reply) -> Vec<String> {
@@ -56,7 +56,7 @@ fn dealer(dealer: &DealerView) -> [String; 2] {
 
 /// A subscriber's own words, short enough for a column.
 fn cell(text: Option<&String>) -> String {
-    text.map_or("-".into(), |text| inert(&text.chars().take(24).collect::<String>()))
+    text.map_or("-".into(), |text| excerpt(text, 24))
 }
 
 fn axe(axe: &AxeView) -> [String; 6] {

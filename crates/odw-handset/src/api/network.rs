@@ -91,7 +91,6 @@ impl DealerView {
                 })
             }
         };
-        let bars = [(listing.suspended, "suspended"), (listing.revoked, "revoked"), (listing.halted, "halted")];
         let link = listing
             .evm_link
             .as_ref()
@@ -101,7 +100,7 @@ impl DealerView {
             code: name_of(listing),
             pk: listing.pk,
             status: listing.status,
-            barred: bars.iter().find(|(holds, _)| *holds).map(|(_, bar)| (*bar).into()),
+            barred: listing.bar().map(Into::into),
             mandate,
             wallet: link.map(|link| link.address.to_string()),
             record: listing.reputation,

@@ -308,6 +308,11 @@ impl Deal {
         self.tid.is_some() && self.settlement.as_ref().is_some_and(|settlement| !settlement.progress.finished)
     }
 
+    /// Whether something is left for us to do on chain.
+    pub(crate) fn has_steps_left(&self) -> bool {
+        self.settlement.as_ref().is_some_and(|settlement| !settlement.progress.done)
+    }
+
     /// The shortest handy name for it.
     pub fn short_id(&self) -> String {
         self.tid.map_or_else(|| self.deal_id.clone(), |tid| tid.short())

@@ -8,7 +8,7 @@ use odw_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Dealer, Link, Output};
+use super::{Dealer, Output};
 use crate::{
     api::AgentReport,
     policy::{Papers, Policy},
@@ -61,8 +61,7 @@ impl Dealer {
     }
 
     pub(super) fn send_note(&mut self, policy: &Policy, note: &Note) {
-        let Some((to, key)) = self.channel(policy).filter(|_| matches!(self.link, Link::CatchingUp | Link::Live))
-        else {
+        let Some((to, key)) = self.channel(policy).filter(|_| self.is_connected()) else {
             return;
         };
         let text = serde_json::to_string(note).expect("a note has string keys");

@@ -57,7 +57,7 @@ impl Dealer {
             side: round.side_of(line.us),
             // We quote and hit only amounts that we can hold.
             qty: round.quoted.quote.qty.amount().unwrap_or_default(),
-            instrument: line.instrument.as_ref().map(ToString::to_string).unwrap_or_default(),
+            instrument: self.instrument(conv),
             price: round.price.amount().unwrap_or_default(),
             with: String::new(),
             counterparty: line.peer,

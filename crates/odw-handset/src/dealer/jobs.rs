@@ -242,7 +242,7 @@ impl Dealer {
 /// A relay's refusal, for the person who asked. The words are the relay's, so they are made inert.
 pub fn refusal(reject: &Reject) -> Stop {
     let code: String = reject.code.chars().filter(|c| c.is_ascii_lowercase() || *c == '_').take(40).collect();
-    let reason = odw_protocol::text::inert(&reject.error.chars().take(200).collect::<String>());
+    let reason = odw_protocol::text::excerpt(&reject.error, 200);
     let message = format!("The relay refused it ({code}): {reason}. Nothing was recorded.");
     match code.as_str() {
         "rate_limited" | "halted" | "mandate_invalid" | "suspended" => {

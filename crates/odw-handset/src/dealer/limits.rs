@@ -49,6 +49,10 @@ pub fn refused(limit: &str, why: impl std::fmt::Display) -> Stop {
     .into()
 }
 
+pub fn halted() -> Stop {
+    Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into()
+}
+
 fn inexact(error: odw_protocol::AmountError) -> Stop {
     refused("per_deal", format!("its worth is {error}"))
 }
@@ -201,7 +205,7 @@ impl Dealer {
     ) -> Result<Option<Risk>, Stop> {
         let Some(agent) = &self.agent else { return Ok(None) };
         if agent.stops.halted {
-            return Err(Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into());
+            return Err(halted());
         } else if agent.stops.revoked_through >= agent.papers.policy.ts {
             return Err(
                 Reply::not(Outcome::Refused, "mandate_invalid", "Your mandate is revoked. Nothing was sent.").into()

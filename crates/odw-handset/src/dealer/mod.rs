@@ -353,9 +353,13 @@ impl Dealer {
         self.timers.insert((due.max(self.now + 1), conv));
     }
 
+    fn is_connected(&self) -> bool {
+        matches!(self.link, Link::CatchingUp | Link::Live)
+    }
+
     /// Whether the link is up and we hold every frame of this line that we know of.
     fn is_current(&self, conv: ConvId) -> bool {
-        matches!(self.link, Link::CatchingUp | Link::Live) && !self.gaps.contains_key(&conv)
+        self.is_connected() && !self.gaps.contains_key(&conv)
     }
 
     fn answer(&mut self, ticket: Ticket, result: Result<Reply, Error>) {

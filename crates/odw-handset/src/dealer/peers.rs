@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use odw_disk::DiskError;
-use odw_protocol::{PublicKey, document::check_code, feeds::Listing};
+use odw_protocol::{PublicKey, document::check_name, feeds::Listing};
 
 use super::{Dealer, Output, Query, Stop};
 use crate::{
@@ -41,7 +41,7 @@ impl Query {
         if let Ok(key) = name.parse() {
             return Ok(Self::Key(key));
         }
-        name.splitn(2, '/').try_for_each(|part| check_code("dealing code", part)).map_err(Error::usage)?;
+        check_name(&name).map_err(Error::usage)?;
         Ok(Self::Name(name))
     }
 }
@@ -112,6 +112,11 @@ impl Dealer {
     /// What the directory last said of a key.
     pub(super) fn dealer(&self, key: PublicKey) -> Result<Option<Box<DealerView>>, DiskError> {
         Ok(self.ledger.listing(key)?.and_then(|listing| DealerView::checked(&listing)).map(Box::new))
+    }
+
+    /// What the directory last said stops us from dealing. A stored listing was checked when it came.
+    pub(super) fn own_bar(&self) -> Result<Option<&'static str>, DiskError> {
+        Ok(self.ledger.listing(self.key.public())?.and_then(|listing| listing.bar()))
     }
 
     /// A key's checked name. An unchecked key shows as `#` and its first digits, which no code can look like.

@@ -6,7 +6,7 @@ use odw_protocol::{ConvId, Millis, evidence::Evidence};
 use super::{ClientId, Dealer, Link, Stop, Ticket, requests::wait_of};
 use crate::{
     Error,
-    api::{Deals, Export, LineView, Reply, Status, Tail},
+    api::{Deal, Deals, Export, LineView, Reply, Status, Tail},
 };
 
 const TAIL_DEFAULT_EVENTS: u64 = 20;
@@ -41,12 +41,12 @@ impl Dealer {
             pk: self.key.public(),
             relay: self.settings.relay.to_string(),
             relay_pk: self.settings.relay_pk,
-            connected: matches!(self.link, Link::CatchingUp | Link::Live),
+            connected: self.is_connected(),
             polling: self.is_polling,
             link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
             clock_offset_ms: self.offset,
             fault: self.fault.clone(),
-            barred: self.dealer(self.key.public())?.and_then(|own| own.barred),
+            barred: self.own_bar()?.map(Into::into),
             positions: self.book.positions.clone(),
             lines: open.into_iter().map(|conv| self.view(conv)).collect::<Result<_, _>>()?,
             missed: missed.into_iter().map(|line| self.view(line.conv)).collect::<Result<_, _>>()?,
@@ -54,7 +54,7 @@ impl Dealer {
                 .ledger
                 .settling_deals()?
                 .into_iter()
-                .filter(|deal| deal.settlement.as_ref().is_some_and(|on| !on.progress.done))
+                .filter(Deal::has_steps_left)
                 .map(|deal| self.named(deal))
                 .collect::<Result<_, _>>()?,
             unconfirmed: self

@@ -1,10 +1,16 @@
 //! Making and pulling quotes, and what any quote or hit needs of its line.
 
 use super::requests::Parked;
-use super::{Dealer, Stop, exposure::market_of, jobs::Stage, limits::Intent, line::Line};
+use super::{
+    Dealer, Stop,
+    exposure::market_of,
+    jobs::Stage,
+    limits::{Intent, halted},
+    line::Line,
+};
 use crate::{
     Error,
-    api::{Outcome, Prices, Quote, Reply, Request, Setting, Span},
+    api::{Prices, Quote, Reply, Request, Setting, Span},
     settlement::products::with_settings,
 };
 use odw_protocol::{
@@ -97,9 +103,7 @@ impl Dealer {
             State::Agreed => ("wrong_state", "a deal on this line is not confirmed yet; see `odw deals`"),
             _ if !self.is_current(conv) => ("offline", "this line is catching up with the relay; try again"),
             _ if line.instrument.is_none() => ("bad_instrument", "the caller named no instrument that can be dealt in"),
-            _ if line.halted => {
-                return Err(Reply::not(Outcome::Refused, "halted", "Your side is halted. Nothing was sent.").into());
-            }
+            _ if line.halted => return Err(halted()),
             _ => return Ok(()),
         };
         Err(Error::new(code, problem).into())

@@ -104,11 +104,8 @@ impl Dealer {
             (Link::Live, Request::Call(_)) => Ok(parked.callee.is_some()),
             (Link::Live, Request::Status(_)) => {
                 // Nothing announces a reinstatement, so a bar is checked again before it is reported.
-                let own = self.key.public();
-                if parked.query.is_none()
-                    && self.dealer(own).is_ok_and(|own| own.is_some_and(|own| own.barred.is_some()))
-                {
-                    self.look_up(parked.query.insert(Query::Key(own)).clone());
+                if parked.query.is_none() && self.own_bar().is_ok_and(|bar| bar.is_some()) {
+                    self.look_up(parked.query.insert(Query::Key(self.key.public())).clone());
                 }
                 Ok(!self.is_naming_a_caller() && parked.query.is_some() == parked.callee.is_some())
             }

@@ -11,7 +11,7 @@ use odw_protocol::{
 };
 
 use super::{
-    Dealer, Link, Output, Query, Stop, Ticket,
+    Dealer, Output, Query, Stop, Ticket,
     channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note, Stops},
     jobs::Stage,
 };
@@ -72,7 +72,7 @@ impl Wards {
 
 impl Dealer {
     pub(super) fn beat(&mut self) {
-        if self.wards.all.is_empty() || !matches!(self.link, Link::CatchingUp | Link::Live) {
+        if self.wards.all.is_empty() || !self.is_connected() {
             self.wards.next_beat = None;
         } else if self.wards.next_beat.is_none_or(|due| due <= self.now) {
             self.wards.next_beat = Some(self.now + HEARTBEAT_EVERY_MS);

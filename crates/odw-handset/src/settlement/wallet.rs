@@ -84,7 +84,7 @@ impl Profile {
     /// Refuses a change of wallet or chain that would leave a deal without its keeper.
     pub fn check_nothing_is_settling(&self) -> Result<(), Error> {
         let settling = self.ledger()?.settling_deals()?;
-        match settling.iter().find(|deal| deal.settlement.as_ref().is_some_and(|on| !on.progress.done)) {
+        match settling.iter().find(|deal| deal.has_steps_left()) {
             Some(deal) => Err(Error::new(
                 "settling",
                 format!("deal {} is still settling by the present wallet and chain; let it end first", deal.short_id()),

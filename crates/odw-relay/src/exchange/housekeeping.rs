@@ -1,7 +1,7 @@
 //! Work that no request asks for: time-outs, catching journal rows up, trimming the log and freeing memory.
 
 use odw_disk::DiskError;
-use odw_protocol::{Millis, Party};
+use odw_protocol::Millis;
 
 use super::Exchange;
 
@@ -38,8 +38,7 @@ impl Exchange {
         self.lines.retain(|conv, line| {
             line.forget_shipped(shipped);
             let deadline = line.conversation.deadline();
-            let quoted = Party::BOTH.into_iter().any(|party| line.conversation.quote_seq(party).is_some());
-            if quoted || deadline.is_some_and(|deadline| now > deadline) {
+            if line.is_quoted() || deadline.is_some_and(|deadline| now > deadline) {
                 suspects.push((*conv, line.conversation.parties()));
             }
             deadline.is_some() || line.lagging || !line.logged.is_empty()

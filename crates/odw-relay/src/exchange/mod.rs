@@ -55,6 +55,10 @@ impl Line {
         }
     }
 
+    fn is_quoted(&self) -> bool {
+        Party::BOTH.into_iter().any(|party| self.conversation.quote_seq(party).is_some())
+    }
+
     fn forget_shipped(&mut self, shipped: LogId) {
         while self.logged.pop_front_if(|id| *id <= shipped).is_some() {}
     }
@@ -201,8 +205,7 @@ impl Exchange {
     }
 
     fn undo(&mut self) -> Result<(), DiskError> {
-        let quoted = |line: &Line| Party::BOTH.into_iter().any(|party| line.conversation.quote_seq(party).is_some());
-        let changed: Vec<_> = self.lines.iter().filter(|(_, line)| quoted(line)).map(|(conv, _)| *conv).collect();
+        let changed: Vec<_> = self.lines.iter().filter(|(_, line)| line.is_quoted()).map(|(conv, _)| *conv).collect();
         self.journal.db.discard()?;
         self.load()?;
         changed.into_iter().try_for_each(|conv| self.push_sync(conv))

@@ -77,8 +77,7 @@ fn about(dealer: &Listing) -> String {
 }
 
 fn state(dealer: &Listing) -> String {
-    let flags = [(dealer.suspended, "SUSPENDED"), (dealer.revoked, "REVOKED"), (dealer.halted, "HALTED")];
-    flags.iter().find(|(holds, _)| *holds).map_or(dealer.status.to_string(), |(_, flag)| (*flag).into())
+    dealer.bar().map_or(dealer.status.to_string(), str::to_uppercase)
 }
 
 async fn render(shared: &Shared) -> Result<String, Refusal> {
