@@ -6,11 +6,11 @@
 
 use alloy_primitives::{Address, B256, Bytes, address, keccak256};
 use alloy_sol_types::{Revert, SolError, SolInterface};
-pub use bindings::{CollarDealV2, IERC20, IERC1271, IPyth, SwapDeal};
+pub use bindings::{CollarDealV2, IERC20, IERC1271, IPyth, IVerifierSpec, SwapDeal, TaskDeal};
 use odw_protocol::terms::Template;
 use serde_json::{Value, json};
 
-use crate::{At, ChainError, Rpc, Transaction};
+use crate::{At, ChainError, Rpc, Transaction, Treasury};
 
 #[allow(missing_docs, clippy::too_many_arguments, reason = "generated from the ABI; docs/contracts.md describes it")]
 mod bindings {
@@ -24,7 +24,15 @@ mod bindings {
         SwapDeal,
         "artifacts/SwapDeal.json"
     );
+    alloy_sol_types::sol!(
+        #[derive(Debug, PartialEq, Eq)]
+        TaskDeal,
+        "artifacts/TaskDeal.json"
+    );
     alloy_sol_types::sol! {
+        interface IVerifierSpec {
+            function parameters() view returns (string);
+        }
         interface IERC20 {
             function approve(address spender, uint256 amount) returns (bool);
             function allowance(address owner, address spender) view returns (uint256);
@@ -44,12 +52,13 @@ mod bindings {
 pub const DEPLOYER: Address = address!("0x4e59b44847b379578588920cA78FbF26c0B4956C");
 
 /// Every template.
-pub const TEMPLATES: [Template; 3] = [Template::CollarDealV2, Template::CollarDeal, Template::SwapDeal];
+pub const TEMPLATES: [Template; 4] =
+    [Template::CollarDealV2, Template::CollarDeal, Template::SwapDeal, Template::TaskDeal];
 
 /// The template of that name, in any letter case.
 pub fn template_named(name: &str) -> Result<Template, ChainError> {
     let found = TEMPLATES.into_iter().find(|template| format!("{template:?}").eq_ignore_ascii_case(name.trim()));
-    found.ok_or_else(|| crate::invalid("a template is CollarDealV2, CollarDeal or SwapDeal"))
+    found.ok_or_else(|| crate::invalid("a template is CollarDealV2, CollarDeal, SwapDeal or TaskDeal"))
 }
 
 /// A compiled contract.
@@ -71,15 +80,21 @@ impl Artifact {
 
     /// A template.
     pub fn of(template: Template) -> &'static Self {
-        static ALL: std::sync::LazyLock<[Artifact; 3]> = std::sync::LazyLock::new(|| {
+        static ALL: std::sync::LazyLock<[Artifact; 4]> = std::sync::LazyLock::new(|| {
             [
                 include_str!("../artifacts/CollarDealV2.json"),
                 include_str!("../artifacts/CollarDeal.json"),
                 include_str!("../artifacts/SwapDeal.json"),
+                include_str!("../artifacts/TaskDeal.json"),
             ]
             .map(Artifact::parse)
         });
         &ALL[template as usize]
+    }
+
+    /// The spec of a verifier that runs an acceptance command.
+    pub fn command_spec() -> Self {
+        Self::parse(include_str!("../artifacts/CommandSpec.json"))
     }
 
     /// The practice chain's stand-ins for the deployer, a token and the oracle.
@@ -107,10 +122,15 @@ impl Artifact {
     }
 }
 
+/// The constructor's arguments in a template's shared deployment.
+pub fn default_arguments(template: Template) -> Vec<u8> {
+    if template == Template::TaskDeal { Treasury::NOBODY.arguments() } else { Vec::new() }
+}
+
 /// The address of a template that serves many deals. A `CollarDeal` has one per deal.
 pub fn shared_address(template: Template) -> Option<Address> {
-    static ALL: std::sync::LazyLock<[Address; 3]> =
-        std::sync::LazyLock::new(|| TEMPLATES.map(|t| Artifact::of(t).address(&[])));
+    static ALL: std::sync::LazyLock<[Address; 4]> =
+        std::sync::LazyLock::new(|| TEMPLATES.map(|t| Artifact::of(t).address(&default_arguments(t))));
     (template != Template::CollarDeal).then(|| ALL[template as usize])
 }
 
@@ -119,14 +139,16 @@ pub fn describe(template: Template) -> Value {
     let Artifact { abi, bytecode, deployed_bytecode } = Artifact::of(template);
     json!({
         "name": template, "address": shared_address(template), "deployer": DEPLOYER, "salt": B256::ZERO,
-        "code_hash": keccak256(deployed_bytecode), "init_code_hash": keccak256(bytecode), "abi": abi, "bytecode": bytecode,
+        "code_hash": (template != Template::TaskDeal).then(|| keccak256(deployed_bytecode)), "arguments": Bytes::from(default_arguments(template)),
+        "init_code_hash": keccak256([bytecode.as_ref(), &default_arguments(template)].concat()), "abi": abi, "bytecode": bytecode,
     })
 }
 
 impl Rpc {
-    /// Whether `address` holds exactly the template's code.
+    /// Whether `address`, which was derived from the template, holds its code. A `TaskDeal`'s includes its arguments.
     pub async fn holds(&self, address: Address, template: Template, at: At) -> Result<bool, ChainError> {
-        Ok(self.code(address, at).await? == Artifact::of(template).deployed_bytecode)
+        let (code, ours) = (self.code(address, at).await?, &Artifact::of(template).deployed_bytecode);
+        Ok(if template == Template::TaskDeal { code.len() == ours.len() } else { code == *ours })
     }
 
     /// Refuses a chain on which no template can be deployed.
@@ -143,7 +165,8 @@ impl Rpc {
 /// Revert data, for a person.
 pub(crate) fn revert_reason(data: &[u8]) -> Option<String> {
     let ours = (CollarDealV2::CollarDealV2Errors::abi_decode(data).map(|error| format!("{error:?}")))
-        .or_else(|_| SwapDeal::SwapDealErrors::abi_decode(data).map(|error| format!("{error:?}")));
+        .or_else(|_| SwapDeal::SwapDealErrors::abi_decode(data).map(|error| format!("{error:?}")))
+        .or_else(|_| TaskDeal::TaskDealErrors::abi_decode(data).map(|error| format!("{error:?}")));
     let named = ours.ok().and_then(|debug| Some(debug.split_once('(')?.1.strip_suffix(')')?.to_owned()));
     named.or_else(|| Revert::abi_decode(data).ok().map(|revert| crate::quoted(&revert.reason)))
 }

@@ -8,20 +8,25 @@ pub mod contracts;
 mod follower;
 mod hermes;
 mod link;
+pub mod login;
 pub mod markets;
 mod position;
 mod rpc;
 mod sender;
+mod sighting;
+mod task;
 mod ticket;
 mod wallet;
 
-pub use alloy_primitives::{Address, B256, Bytes, U256};
-pub use follower::{Batch, Cursor, Fact, Follower, Milestone, Sighting};
+pub use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
+pub use follower::{Batch, Cursor, Follower, Log};
 pub use hermes::{Hermes, Tick};
 pub use link::EvmLink;
 pub use position::{Phase, Position};
 pub use rpc::{At, Block, Rpc};
 pub use sender::{Estimate, Sender, Transaction};
+pub use sighting::{Fact, Milestone, Sighting};
+pub use task::{Hire, QuoteScope, TaskState, Treasury, command_spec, params_hash};
 pub use ticket::{Deposit, Fields, Ticket, amount_of, parse_address, units};
 pub use wallet::{Wallet, as_contracts_take_it, signed_by};
 

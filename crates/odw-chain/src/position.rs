@@ -4,7 +4,7 @@ use alloy_primitives::U256;
 use odw_protocol::Side;
 
 use crate::{
-    At, ChainError, Fields, Rpc, Ticket,
+    At, ChainError, Fields, Milestone, Rpc, TaskState, Ticket,
     contracts::{CollarDealV2::statusCall, IERC20, SwapDeal::swappedCall},
 };
 
@@ -37,6 +37,8 @@ pub struct Position {
     pub owed: [U256; 2],
     /// A settled collar's price.
     pub price: u128,
+    /// A task's own state.
+    pub task: TaskState,
 }
 
 impl Ticket {
@@ -58,6 +60,25 @@ impl Ticket {
                     funded: [status.buyerFunded, status.sellerFunded],
                     owed: [status.buyerOwed, status.sellerOwed],
                     price: status.settlementPrice,
+                    task: TaskState::default(),
+                }
+            }
+            Fields::Task(hire) => {
+                let task = TaskState::read(rpc, self.contract, &hire.ticket, at).await?;
+                let phase = match task.stage {
+                    Milestone::Confirmed => Phase::Absent,
+                    Milestone::Funded => Phase::Open,
+                    stage if stage < Milestone::Settled => Phase::Active,
+                    Milestone::Settled => Phase::Settled,
+                    _ => Phase::Void,
+                };
+                // A worker has nothing to put up.
+                Position {
+                    phase,
+                    funded: [phase != Phase::Absent, true],
+                    owed: [task.owed[0], task.owed[1]],
+                    price: 0,
+                    task,
                 }
             }
         })

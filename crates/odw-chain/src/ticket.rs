@@ -9,7 +9,7 @@ use odw_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    ChainError, Transaction,
+    ChainError, Hire, Transaction,
     contracts::{Artifact, CollarDealV2::CollarTicket, SwapDeal::SwapTicket, shared_address},
     invalid,
 };
@@ -52,6 +52,8 @@ pub enum Fields {
     Collar(CollarTicket),
     /// A swap.
     Swap(SwapTicket),
+    /// A task.
+    Task(Box<Hire>),
 }
 
 /// What one side puts up.
@@ -147,10 +149,21 @@ impl Ticket {
                 };
                 (Fields::Swap(ticket), [paid, delivered])
             }
+            Layout::Task(task) => {
+                let token = on.token.as_ref().expect("a task's layout has a token");
+                let reward =
+                    positive("size", &struck.qty)?.times(positive("price", &struck.price)?).map_err(invalid)?;
+                let hire = Hire::new(task, (id, hash), wallets, reward)?;
+                // The hirer must be able to pay for a verdict too, or silence would cost it the reward.
+                let most = hire.cost() + hire.ticket.verifierFee;
+                (Fields::Task(Box::new(hire)), [deposit(token, most)?, deposit(token, U256::ZERO)?])
+            }
             Layout::Freeform => unreachable!("it has no settlement"),
         };
-        let contract =
-            shared_address(on.contract).unwrap_or_else(|| Artifact::of(on.contract).address(&fields.abi_encode()));
+        let contract = match &fields {
+            Fields::Task(hire) => hire.treasury.contract(),
+            _ => shared_address(on.contract).unwrap_or_else(|| Artifact::of(on.contract).address(&fields.abi_encode())),
+        };
         if on.address.as_deref().map(parse_address).transpose()?.is_some_and(|named| named != contract) {
             return Err(invalid(format!(
                 "the terms name a contract that is not {:?}, which lives at {contract}",
@@ -166,9 +179,14 @@ impl Ticket {
         if let Fields::Collar(ticket) = &self.fields { Some(ticket) } else { None }
     }
 
-    /// Whether the contract wants both wallets' signatures. A `CollarDeal` takes funding as consent.
+    /// The task, if it is one.
+    pub fn task(&self) -> Option<&Hire> {
+        if let Fields::Task(hire) = &self.fields { Some(hire) } else { None }
+    }
+
+    /// Whether the contract wants both wallets' signatures. The others take each side's transaction as consent.
     pub fn needs_signatures(&self) -> bool {
-        self.template != Template::CollarDeal
+        matches!(self.template, Template::CollarDealV2 | Template::SwapDeal)
     }
 
     /// The transaction that deploys a `CollarDeal`.
@@ -181,6 +199,7 @@ impl Ticket {
         match &self.fields {
             Fields::Collar(ticket) => ticket.eip712_hash_struct(),
             Fields::Swap(ticket) => ticket.eip712_hash_struct(),
+            Fields::Task(hire) => hire.ticket.eip712_hash_struct(),
         }
     }
 
@@ -205,6 +224,7 @@ impl Ticket {
             (Some(price), _) => (AgreedPrice::eip712_root_type(), (self.hash(), price).abi_encode()),
             (None, Fields::Collar(_)) => (CollarTicket::eip712_root_type(), self.fields.abi_encode()),
             (None, Fields::Swap(_)) => (SwapTicket::eip712_root_type(), self.fields.abi_encode()),
+            (None, Fields::Task(_)) => return Value::Null,
         };
         let ((name, members), (_, domain_members)) = (members_of(&kind), members_of(DOMAIN_TYPE));
         // Each member is static, so it is one word of the encoding.
@@ -271,6 +291,7 @@ impl Fields {
         match self {
             Self::Collar(ticket) => ticket.abi_encode(),
             Self::Swap(ticket) => ticket.abi_encode(),
+            Self::Task(hire) => hire.ticket.abi_encode(),
         }
     }
 }

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use odw_chain::Wallet;
 use odw_disk::DiskError;
 use odw_protocol::message::ToRelay;
 use tokio::{
@@ -23,7 +24,8 @@ use crate::{
     chores::Errands,
     dealer::{ClientId, Dealer, Input, Output, Ticket},
     link::{Clock, Link},
-    settlement::{ChainSettings, Errand, keeper::Keeper},
+    settlement::{ChainSettings, Errand, keeper::Keeper, required},
+    tasks::{Clerk, Verifier},
 };
 
 const MAILBOX_MAX_ITEMS: usize = 4096;
@@ -89,9 +91,26 @@ impl Drop for Engine {
 impl Handset {
     /// Starts the profile's handset, which connects in the background. Call it inside a Tokio runtime.
     pub fn start(profile: &Profile, keys: impl Into<Keys>) -> Result<Self, Error> {
+        Self::start_as(profile, keys.into(), None)
+    }
+
+    /// The same, for a handset that also quotes as a verifier and gives verdicts.
+    pub fn start_verifier(profile: &Profile, keys: Keys, verifier: Verifier) -> Result<Self, Error> {
+        let token = required(profile.settings.chain.as_ref())?.token(&verifier.token)?;
+        odw_chain::units("fee", verifier.fee, token.decimals)?;
+        if keys.wallet.as_ref().map(Wallet::address) != Some(profile.settings.linked_wallet()?) {
+            return Err(Error::new(
+                "no_wallet",
+                "a verifier signs unattended, so it needs a stored wallet; `odw wallet new` makes one",
+            ));
+        }
+        Self::start_as(profile, keys, Some(verifier))
+    }
+
+    fn start_as(profile: &Profile, keys: Keys, verifier: Option<Verifier>) -> Result<Self, Error> {
         let (lock, settings) = (profile.lock()?, profile.settings.clone());
         let ledger = profile.ledger()?;
-        let Keys { key, wallet } = keys.into();
+        let Keys { key, wallet } = keys;
         // A key in the keystore is of no use once another wallet is linked.
         let wallet = wallet.filter(|wallet| settings.wallet.is_some_and(|linked| linked.address == wallet.address()));
         let dealer =
@@ -100,14 +119,15 @@ impl Handset {
         let (busy_sender, busy) = watch::channel(true);
         let (runtime, clock) = (Handle::current(), Arc::new(Clock::new()));
         let (errands, queue) = mpsc::unbounded_channel();
-        let keeper = settings
-            .chain
-            .clone()
-            .zip(settings.wallet)
-            .map(|(chain, linked)| Keeper::new(chain, linked.address, wallet, profile.folder(), mail.clone()));
+        let clerk = Clerk::new(mail.clone(), settings.clone(), wallet.clone(), verifier, profile.folder().into());
+        let keeper =
+            settings.chain.clone().zip(settings.wallet).map(|(chain, linked)| {
+                Keeper::new(chain, linked.address, wallet, profile.folder(), Arc::clone(&clerk))
+            });
         let keeper = keeper.transpose()?.map(|keeper| runtime.spawn(keeper.run(queue)));
         let driver = Driver {
             keeper: errands,
+            clerk,
             errands: Errands::new(&settings, key.clone(), Arc::clone(&clock))?,
             hermes: settings.chain.as_ref().map(ChainSettings::price_service).transpose()?,
             mail: mail.clone(),
@@ -181,6 +201,7 @@ impl Reply {
 }
 
 struct Driver {
+    clerk: Arc<Clerk>,
     errands: Errands,
     hermes: Option<odw_chain::Hermes>,
     mail: mpsc::Sender<Mail>,
@@ -247,6 +268,18 @@ impl Driver {
                         answer.map(|answer| answer.send(result).is_ok())
                     });
                 }
+                Output::Clerk(ticket, request) => {
+                    let (working, answer) = (Arc::clone(&self.clerk).carry_out(*request), self.answers.remove(&ticket));
+                    self.runtime.spawn(async move {
+                        let result = working.await;
+                        answer.map(|answer| answer.send(result).is_ok())
+                    });
+                }
+                Output::Service(event) => {
+                    let _inside = self.runtime.enter();
+                    self.clerk.hear(event);
+                }
+                Output::Abandon(conv) => self.clerk.hang_up(conv),
                 Output::FetchPrice(feed) => {
                     let Some(hermes) = self.hermes.clone() else { continue };
                     self.errand(|_| async move { Input::Price(feed, hermes.latest(feed).await.map_err(Error::from)) });

@@ -15,7 +15,8 @@ use crate::{
 const FORMAT: Format = Format {
     name: "ledger",
     id: *b"ODWL",
-    migrations: &["
+    migrations: &[
+        "
         CREATE TABLE fact (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
         CREATE TABLE frame (conv TEXT NOT NULL, seq INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (conv, seq)) STRICT;
         CREATE TABLE line (
@@ -35,7 +36,9 @@ const FORMAT: Format = Format {
         CREATE TABLE event (cursor INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;
         CREATE TABLE request (id TEXT PRIMARY KEY, request TEXT NOT NULL, reply TEXT NOT NULL) STRICT;
         CREATE TABLE peer (pk TEXT PRIMARY KEY, listing TEXT NOT NULL) STRICT;
-        CREATE TABLE code (code TEXT PRIMARY KEY COLLATE NOCASE, pk TEXT NOT NULL) STRICT"],
+        CREATE TABLE code (code TEXT PRIMARY KEY COLLATE NOCASE, pk TEXT NOT NULL) STRICT",
+        "CREATE INDEX deal_task ON deal (at) WHERE deal ->> 'instrument' GLOB 'TASK-*'",
+    ],
 };
 
 /// A handset's database.
@@ -127,8 +130,9 @@ impl Ledger {
         self.db.json(sql, [conv.to_string()])
     }
 
-    pub(crate) fn latest_deals(&self, limit: u32) -> Result<Vec<Deal>> {
-        self.db.jsons("SELECT deal FROM deal ORDER BY at DESC, id DESC LIMIT ?1", [limit])
+    pub(crate) fn latest_deals(&self, limit: u32, only_tasks: bool) -> Result<Vec<Deal>> {
+        let filter = if only_tasks { "WHERE deal ->> 'instrument' GLOB 'TASK-*'" } else { "" };
+        self.db.jsons(&format!("SELECT deal FROM deal {filter} ORDER BY at DESC, id DESC LIMIT ?1"), [limit])
     }
 
     /// The deals that were booked within `span` of the last to be.

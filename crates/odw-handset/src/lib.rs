@@ -33,6 +33,7 @@ pub mod policy;
 mod profile;
 mod relay_client;
 pub mod settlement;
+pub mod tasks;
 
 pub use chores::Chore;
 pub use error::Error;

@@ -116,6 +116,7 @@ impl Operator {
         self.relay.register("agent", &countersigned.sign(&key)).await?;
         let posture = self.publish_posture(on_disconnect).await?;
         let mut settings = Settings::new(&format!("{}/{handle}", desk.code), desk.relay.clone(), desk.relay_pk);
+        settings.market = desk.market.clone();
         (settings.chain, settings.agent) =
             (desk.chain.clone(), Some(AgentSettings { papers: papers.clone(), posture }));
         // The policy's escrow limit is checked before each deal, so the keeper needs none of its own.

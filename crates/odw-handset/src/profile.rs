@@ -42,6 +42,9 @@ pub struct Settings {
     pub chain: Option<ChainSettings>,
     /// An agent's papers. A desk has none.
     pub agent: Option<AgentSettings>,
+    /// The market that it searches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub market: Option<odw_http::Endpoint>,
 }
 
 /// What an operator signed for an agent when it made its profile. Later papers arrive in its ledger.
@@ -66,7 +69,16 @@ impl Settings {
             wallet: None,
             chain: None,
             agent: None,
+            market: None,
         }
+    }
+
+    /// The linked wallet.
+    pub fn linked_wallet(&self) -> Result<odw_chain::Address, Error> {
+        let linked = self.wallet.map(|wallet| wallet.address);
+        linked.ok_or_else(|| {
+            Error::new("no_link", "this profile has linked no wallet; `odw wallet new` makes one. Nothing was signed")
+        })
     }
 
     /// Refuses an agent.

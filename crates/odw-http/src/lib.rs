@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Servers close idle connections, ours after ten seconds, and a request must not race that.
+const IDLE_MAX: Duration = Duration::from_secs(4);
 const ANSWER_MAX_BYTES: usize = 32 << 20;
 
 /// Why a URL is refused, or a request got no answer.
@@ -54,6 +56,17 @@ impl Endpoint {
             .chain(self.0.query().unwrap_or_default().split(['&', '=']))
             .chain(self.0.password());
         parts.filter(|part| part.len() >= 8).fold(text.into(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> HttpError {
+        let error: &dyn std::error::Error = &error.without_url();
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        HttpError(format!("cannot reach {}: {root}", self.origin()))
+    }
+
+    fn builder(&self) -> Result<reqwest::ClientBuilder, HttpError> {
+        let builder = reqwest::Client::builder().tls_backend_preconfigured((*self.tls()?).clone());
+        Ok(if self.is_loopback() { builder.no_proxy() } else { builder })
     }
 
     /// The platform's trust store, which is slow to load, or an empty one for a plain URL.
@@ -141,9 +154,12 @@ pub struct Client {
 impl Client {
     /// A client of `endpoint`.
     pub fn new(endpoint: Endpoint) -> Result<Self, HttpError> {
-        let builder = reqwest::Client::builder().tls_backend_preconfigured((*endpoint.tls()?).clone());
-        let builder = if endpoint.is_loopback() { builder.no_proxy() } else { builder };
-        let http = builder.redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT).build();
+        let http = endpoint
+            .builder()?
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(TIMEOUT)
+            .pool_idle_timeout(IDLE_MAX)
+            .build();
         Ok(Self { endpoint, http: http.map_err(|error| HttpError(format!("cannot set up HTTP: {error}")))? })
     }
 
@@ -166,11 +182,7 @@ impl Client {
 
     /// Sends a request, and reads its whole answer.
     pub async fn send(&self, request: RequestBuilder) -> Result<Answer, HttpError> {
-        let failed = |error: reqwest::Error| {
-            let error: &dyn std::error::Error = &error.without_url();
-            let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-            HttpError(format!("cannot reach {}: {root}", self.endpoint.origin()))
-        };
+        let failed = |error| self.endpoint.unreachable(error);
         let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             body.extend(chunk);
@@ -180,4 +192,37 @@ impl Client {
         }
         Ok(Answer { status: response.status().as_u16(), body })
     }
+}
+
+/// Fetches a large public file, within limits on its bytes and on silence, giving `take` each part and the whole
+/// length. Model hubs redirect to their mirrors, so this does follow redirects: check the file's hash.
+pub async fn download(
+    endpoint: &Endpoint,
+    target: &str,
+    (most, silence): (u64, Duration),
+    mut take: impl FnMut(&[u8], Option<u64>),
+) -> Result<(), HttpError> {
+    let failed = |error| endpoint.unreachable(error);
+    let http = endpoint
+        .builder()?
+        .https_only(!endpoint.is_loopback())
+        .connect_timeout(TIMEOUT)
+        .read_timeout(silence)
+        .build()
+        .map_err(failed)?;
+    let mut response = http
+        .get(format!("{endpoint}{target}"))
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status)
+        .map_err(failed)?;
+    let (total, mut taken) = (response.content_length(), 0);
+    while let Some(part) = response.chunk().await.map_err(failed)? {
+        taken += part.len() as u64;
+        if taken > most {
+            return Err(HttpError(format!("{} sent too long a file", endpoint.origin())));
+        }
+        take(&part, total);
+    }
+    Ok(())
 }

@@ -66,12 +66,20 @@ impl From<Reply> for Answer {
     fn from(mut reply: Reply) -> Self {
         let next = match (reply.outcome, &reply.line) {
             (Outcome::Unknown | Outcome::NeedsApproval, _) => &["cdp_tail", "cdp_status"],
+            _ if reply.guide.is_some() => &["task_act", "cdp_tail"],
+            _ if reply.quotes.is_some() => &["task_hire", "request_sign"],
+            _ if reply.results.is_some() => &["request_sign", "cdp_call"],
             (_, Some(line)) => next_on(line),
             (_, None) => &["cdp_call", "cdp_tail", "cdp_status"],
         };
         let repeat = if reply.repeated { "REPEAT of an earlier call, so nothing new was sent. " } else { "" };
         reply.message = format!("{repeat}{}", in_tool_words(&reply.message));
         reply.step = None;
+        if let Some(settlement) =
+            reply.deal.as_mut().and_then(|deal| deal.settlement.as_mut()).filter(|_| reply.guide.is_some())
+        {
+            settlement.progress.guide = None;
+        }
         if let Some(events) = &mut reply.events {
             // A quoter can move twice a second, and a model has use only for its latest price.
             let quotes = events.iter().filter(|event| event.quote.is_some());

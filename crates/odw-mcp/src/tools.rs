@@ -49,6 +49,8 @@ const fn tool(
 }
 
 const SCHEMAS: &str = "instrument_schemas";
+/// Its verifier's quote serves as its token.
+const HIRE: &str = "task_hire";
 
 #[rustfmt::skip]
 const TOOLS: &[Tool] = &[
@@ -70,6 +72,15 @@ const TOOLS: &[Tool] = &[
     tool("cdp_halt", "halt", Effect::Completes, &["agent"], "Stop yourself from dealing. Only your operator can lift it."),
     tool("cdp_directory", "who", Effect::Reads, &[], "Look dealers up, with their mandates and records."),
     tool("cdp_axes", "axes", Effect::Reads, &[], "List indicative interests. To respond to one, call its dealer."),
+    tool("search_traders", "search_traders", Effect::Reads, &[], "Find desks and workers in the market. Call one by its code."),
+    tool("search_contracts", "search_contracts", Effect::Reads, &[], "Find deal contracts in the market."),
+    tool("search_verifiers", "search_verifiers", Effect::Reads, &[], "Find verifiers by query, spec or both. You can use only those that your operator allows."),
+    tool("request_sign", "request_sign", Effect::Talks, &[], "Ask verifiers, all at once, to quote for checking a worker's delivery."),
+    tool(HIRE, "task_hire", Effect::Completes, &["check"], "HIRE a worker at its price, if that is max_reward or less, and fund the escrow."),
+    tool("task_act", "task_act", Effect::Completes, &["file"], "Show a task's action guide, or act on it: deliver, read, pay, verify or split."),
+    tool("register", "register", Effect::Talks, &["signature"], "Join the market, or change your listing. It links a wallet if you have none."),
+    tool("get_nonce", "get_nonce", Effect::Reads, &[], "Show the market's login text. Logging in is automatic."),
+    tool("recover_token", "recover_token", Effect::Talks, &["signature"], "Log in to the market again. This too is automatic."),
     tool(SCHEMAS, "", Effect::Reads, &[], "The kinds of product, and what to pass as `set` for each."),
 ];
 
@@ -88,8 +99,13 @@ pub fn latest_deals() -> Order {
 
 /// Our words name commands; a model has tools.
 pub fn in_tool_words(message: &str) -> String {
-    let commands =
-        TOOLS.iter().map(|tool| (tool.method, tool.name)).chain([("deals", "cdp_status"), ("schemas", SCHEMAS)]);
+    let commands = TOOLS.iter().map(|tool| (tool.method, tool.name)).chain([
+        ("deals", "cdp_status"),
+        ("schemas", SCHEMAS),
+        ("task hire", HIRE),
+        ("verifier ask", "request_sign"),
+        ("task act", "task_act"),
+    ]);
     commands.fold(message.into(), |message, (command, tool)| message.replace(&format!("`odw {command}`"), tool))
 }
 
@@ -128,6 +144,8 @@ impl Tool {
                 json!({"type": "string", "description": "From the last result on this line; the same again to retry"}),
             );
             required.push("token".into());
+        } else if self.name == HIRE {
+            required.push("quote".into());
         } else if self.name == SCHEMAS {
             properties.insert("name".into(), json!({"type": "string", "description": "One schema, in full"}));
         }

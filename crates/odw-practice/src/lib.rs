@@ -1,8 +1,10 @@
-//! The practice network: a real relay, a robot desk and a small chain, in a temporary folder on loopback.
+//! The practice network: a real relay, a robot desk, a worker, a verifier and a small chain, in a temporary folder on loopback.
 //!
 //! It runs only under `odw demo` and in tests, and never touches a real profile.
 
 mod chain;
+mod hire_tour;
+mod hired;
 mod robot;
 mod tour;
 
@@ -12,13 +14,17 @@ use odw_chain::Wallet;
 use odw_handset::{Error, Grant, Handset, Operator, Profile, policy::Limits};
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use crate::chain::Chain;
 
 /// The robot desk's dealing code.
 pub const ROBOT: &str = "GOLD";
-/// What it quotes.
+/// The robot worker's dealing code.
+pub const WORKER: &str = "SCRIBE";
+/// The robot verifier's.
+pub const VERIFIER: &str = "JUDGE";
+/// What the robot desk quotes.
 pub const INSTRUMENT: &str = "XAU-USD";
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -30,7 +36,8 @@ pub struct Network {
     folder: TempDir,
     chain: Chain,
     relay: Relay,
-    robot: (Handset, JoinHandle<()>),
+    robots: [Handset; 3],
+    work: JoinSet<()>,
     you: Profile,
 }
 
@@ -41,11 +48,24 @@ impl Network {
         let chain = Chain::start().await?;
         let config = Config { chains: vec![chain.endpoint.clone()], ..Config::new(folder.path().join("relay")) };
         let relay = Relay::start(config).await.map_err(failed)?;
-        let robot = join(&folder.path().join("robot"), ROBOT, &relay, &chain).await?;
-        let you = join(&folder.path().join("home/default"), "YOU", &relay, &chain).await?;
+        let join = async |name: &str, code, wallet| join(&folder.path().join(name), code, wallet, &relay, &chain).await;
+        let (robot, you) =
+            (join("robot", ROBOT, Wallet::random()).await?, join("home/default", "YOU", Wallet::random()).await?);
+        let (worker, verifier) = (
+            join("worker", WORKER, Wallet::random()).await?,
+            join("verifier", VERIFIER, chain.verifier.clone()).await?,
+        );
         hire_agent(&you, &folder.path().join("agent/default"), &chain).await?;
-        let desk = Handset::start(&robot, robot.unlock(None)?)?;
-        Ok(Self { folder, chain, relay, robot: (desk.clone(), tokio::spawn(robot::run(desk))), you })
+        let start = |profile: &Profile| Handset::start(profile, profile.unlock(None)?);
+        let robots = [
+            start(&robot)?,
+            start(&worker)?,
+            Handset::start_verifier(&verifier, verifier.unlock(None)?, hired::verifier()?)?,
+        ];
+        let mut work = JoinSet::new();
+        work.spawn(robot::run(robots[0].clone()));
+        work.spawn(hired::work(robots[1].clone()));
+        Ok(Self { folder, chain, relay, robots, work, you })
     }
 
     /// The relay's URL.
@@ -64,17 +84,18 @@ impl Network {
     }
 
     /// Stops everything, and deletes the folder.
-    pub async fn stop(self) {
-        self.robot.1.abort();
-        self.robot.0.stop().await;
+    pub async fn stop(mut self) {
+        self.work.shutdown().await;
+        for robot in &self.robots {
+            robot.stop().await;
+        }
         self.relay.stop().await;
     }
 }
 
 /// Makes a profile with a linked, funded wallet.
-async fn join(folder: &Path, code: &str, relay: &Relay, chain: &Chain) -> Result<Profile, Error> {
+async fn join(folder: &Path, code: &str, wallet: Wallet, relay: &Relay, chain: &Chain) -> Result<Profile, Error> {
     let (mut profile, key) = Profile::init(folder, relay.url().parse()?, code, Default::default(), None).await?;
-    let wallet = Wallet::random();
     chain.endow(wallet.address())?;
     profile.settings.chain = Some(chain.settings().await?);
     profile.store_wallet(&wallet, None)?;
@@ -86,11 +107,16 @@ async fn join(folder: &Path, code: &str, relay: &Relay, chain: &Chain) -> Result
 async fn hire_agent(desk: &Profile, folder: &Path, chain: &Chain) -> Result<(), Error> {
     let limits = Limits {
         per_day_usd: 500_000.into(),
-        bands: [(INSTRUMENT.into(), "3300..3400".parse()?)].into(),
+        bands: [(INSTRUMENT.into(), "3300..3400".parse()?), (hired::INSTRUMENT.into(), "1..100".parse()?)].into(),
         escrow: [("USDC".into(), 50_000.into())].into(),
         ..Limits::default()
     };
-    let grant = Grant { instruments: vec![INSTRUMENT.into()], per_deal_usd: 100_000.into(), lasts: 86_400_000, limits };
+    let grant = Grant {
+        instruments: vec![INSTRUMENT.into(), hired::INSTRUMENT.into()],
+        per_deal_usd: 100_000.into(),
+        lasts: 86_400_000,
+        limits,
+    };
     let (agent, _) = Operator::new(desk.clone(), desk.unlock(None)?.key)?
         .new_agent("agent", folder, grant, Some(Vec::new()))
         .await?;

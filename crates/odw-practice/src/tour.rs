@@ -12,10 +12,10 @@ use odw_protocol::{Side, evidence::Evidence};
 
 use crate::{INSTRUMENT, Network, ROBOT, failed};
 
-const PATIENCE: Option<Span> = Some(Span(30_000));
+pub const PATIENCE: Option<Span> = Some(Span(30_000));
 
 /// The reply, if it has the outcome that the tour counts on.
-fn expect(outcome: Outcome, reply: Reply) -> Result<Reply, Error> {
+pub fn expect(outcome: Outcome, reply: Reply) -> Result<Reply, Error> {
     if reply.outcome == outcome { Ok(reply) } else { Err(failed(reply.message)) }
 }
 
@@ -26,8 +26,8 @@ fn expiry() -> Result<Timestamp, jiff::Error> {
     TimeZone::UTC.to_timestamp(today.checked_add(days_ahead.days())?.at(15, 0, 0, 0))
 }
 
-/// Waits until our deal has reached `stage`, and its trail shows that.
-async fn reaches(you: &Handset, stage: Milestone) -> Result<Deal, Error> {
+/// Waits until a deal of ours that `fits` has reached `stage`.
+pub async fn reaches(you: &Handset, stage: Milestone, fits: impl Fn(&Deal) -> bool) -> Result<Deal, Error> {
     let mut since = Some(0);
     loop {
         let heard = you.request(Tail { since, wait: PATIENCE }).await?;
@@ -35,20 +35,20 @@ async fn reaches(you: &Handset, stage: Milestone) -> Result<Deal, Error> {
             return Err(failed(format!("the deal never became {stage}")));
         }
         since = heard.cursor;
-        let mut deals = heard.events.into_iter().flatten().filter_map(|event| event.deal);
+        let mut deals = heard.events.into_iter().flatten().filter_map(|event| event.deal).filter(&fits);
         if let Some(deal) = deals.find(|deal| deal.settlement.as_ref().is_some_and(|on| on.progress.stage == stage)) {
             return Ok(deal);
         }
     }
 }
 
-struct Guide<F> {
+pub struct Guide<F> {
     pace: Duration,
     show: F,
 }
 
 impl<F: Fn(&str, &str)> Guide<F> {
-    async fn step(&self, name: impl ToString, text: impl AsRef<str>) {
+    pub async fn step(&self, name: impl ToString, text: impl AsRef<str>) {
         (self.show)(&name.to_string(), text.as_ref());
         tokio::time::sleep(self.pace).await;
     }
@@ -87,6 +87,8 @@ impl Network {
             )
             .await;
 
+        // First, because the collar moves the chain's clock days ahead of the relay's.
+        crate::hire_tour::play(&you, &guide).await?;
         let (qty, expiry) = ("5".parse()?, expiry().map_err(failed)?);
         let set =
             ["schema=collar1".into(), "strike_low=3200".into(), "strike_high=3500".into(), format!("expiry={expiry}")];
@@ -106,10 +108,10 @@ impl Network {
             .await;
         guide.step(Milestone::Confirmed, dealt.message).await;
 
-        let told = guide.trail(&reaches(&you, Milestone::Active).await?, 0).await?;
+        let told = guide.trail(&reaches(&you, Milestone::Active, |deal| deal.tid == Some(tid)).await?, 0).await?;
         self.chain.warp(expiry.as_second().unsigned_abs());
         guide.step("EXPIRY", format!("The practice chain's clock jumps to {expiry}.")).await;
-        let paid = reaches(&you, Milestone::Claimed).await?;
+        let paid = reaches(&you, Milestone::Claimed, |deal| deal.tid == Some(tid)).await?;
         guide.trail(&paid, told).await?;
         if let Some((ticket, chain)) = paid.ticket()?.zip(self.you.settings.chain.as_ref()) {
             let (balance, _) = ticket.means(&chain.provider()?, paid.side, At::Latest).await?;

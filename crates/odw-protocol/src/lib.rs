@@ -17,6 +17,7 @@ mod ids;
 mod json;
 mod keys;
 pub mod limits;
+pub mod market;
 pub mod message;
 mod refusal;
 mod seal;

@@ -30,5 +30,7 @@ pub const NOTE_MAX_BYTES: usize = 32 * 1024;
 pub const AXES_MAX_PER_DESK: usize = 100;
 /// The most rows in one page of a list.
 pub const PAGE_MAX_ROWS: usize = 500;
+/// How long a request's head may take to arrive, and then its body. An idle connection is closed after this too.
+pub const REQUEST_MAX_MS: Millis = 10_000;
 /// The longest wait of a long poll.
 pub const WAIT_MAX_MS: Millis = 30_000;

@@ -21,20 +21,19 @@ mod socket;
 mod tape;
 mod usage;
 mod watcher;
-mod window;
 
 use std::{fs::File, net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub use admin::suspend;
 use odw_chain::Rpc;
 use odw_disk::{DiskError, KeyFile};
+use odw_listen::Edge;
 use odw_protocol::{Millis, PublicKey, Refusal, feeds::Tariff, limits};
 use tokio::{net::TcpListener, task::JoinSet};
 pub use usage::{Usage, usage};
 
 use crate::{
     exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, watcher::Watcher,
-    window::Edge,
 };
 
 const JOURNAL_FILE: &str = "journal.db";

@@ -12,6 +12,7 @@ use std::{
 
 use axum::extract::ws::Message;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use odw_listen::Window;
 use odw_protocol::{
     Frame, Refusal, Seq, VerifiedFrame, Verifier,
     limits::{PING_EVERY_MS, RATE_DEFAULT_FRAMES, SILENCE_MAX_MS},
@@ -25,7 +26,6 @@ use crate::{
     history::Snapshot,
     outbox::{Item, Outbox},
     sequencer::Command,
-    window::Window,
 };
 
 /// What a socket's messages are read from.

@@ -289,9 +289,14 @@ fn introduce(profile: &Profile, papers: &Papers, home: &Path, context: &Context)
     });
 }
 
-pub fn serve_mcp(no_limits: bool, context: &Context) -> Result<(), Error> {
-    let profile = Profile::open(&context.folder()?)?;
-    let (folder, may_deal) = (profile.folder().to_owned(), no_limits || profile.settings.agent.is_some());
+pub fn serve_mcp(no_limits: bool, market: Option<odw_http::Endpoint>, context: &Context) -> Result<(), Error> {
+    let folder = context.folder()?;
+    let is_agent = match Profile::open(&folder) {
+        Err(error) if error.code == "no_profile" && market.is_some() => false,
+        opened => opened?.settings.agent.is_some(),
+    };
     // Standard input belongs to the client, so nobody can be asked for a passphrase.
-    block_on(odw_mcp::serve_stdio(move || line::reach(&folder, |_| Ok(passphrase::given())), may_deal))
+    let (home, unlock) = (folder.clone(), |_: &Path| Ok(passphrase::given()));
+    let enrol = move |code: Option<&str>| crate::market::enrol(&home, market.as_ref(), code, unlock);
+    block_on(odw_mcp::serve_stdio(move || line::reach(&folder, unlock), enrol, no_limits || is_agent))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use odw_chain::{
-    Address, At,
+    Address, At, Treasury,
     contracts::{self, Artifact},
     parse_address,
 };
@@ -64,6 +64,24 @@ pub struct Set {
     /// The most to pay for a unit of gas [default: 500, and 5000 on Polygon]
     #[arg(long, value_name = "GWEI")]
     max_gas_price: Option<u64>,
+    /// Allow a verifier, which can decide who gets a task's reward; CODE= alone disallows it
+    #[arg(long, value_name = "CODE=ADDRESS")]
+    verifier: Vec<Setting>,
+    /// Allow a task's treasury, with its fee in a token's smallest unit; ADDRESS= alone disallows it
+    #[arg(long, value_name = "ADDRESS=FEE", value_parser = treasury)]
+    treasury: Vec<(Address, Option<u64>)>,
+}
+
+fn treasury(typed: &str) -> Result<(Address, Option<u64>), Error> {
+    let (address, fee) = typed.split_once('=').unwrap_or((typed, "0"));
+    let whole = || {
+        fee.trim()
+            .parse()
+            .ok()
+            .filter(|fee| *fee < 1 << 53)
+            .ok_or_else(|| Error::usage("a fee is a whole number of the token's smallest unit"))
+    };
+    Ok((parse_address(address).map_err(Error::usage)?, (!fee.trim().is_empty()).then(whole).transpose()?))
 }
 
 pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
@@ -113,6 +131,17 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
         })?;
         token.escrow_limit = Some(Figure::or_zero(&value)?).filter(|limit| *limit > odw_protocol::Amount::ZERO);
     }
+    for Setting { key, value } in set.verifier {
+        odw_protocol::document::check_name(&key).map_err(Error::usage)?;
+        match value.is_empty() {
+            true => chain.verifiers.remove(&key.to_ascii_uppercase()),
+            false => chain.verifiers.insert(key.to_ascii_uppercase(), parse_address(&value).map_err(Error::usage)?),
+        };
+    }
+    for (address, fee) in set.treasury {
+        chain.treasuries.retain(|allowed| allowed.address != address);
+        chain.treasuries.extend(fee.map(|fee| Treasury { address, fee }));
+    }
     for Setting { key, value } in set.feed {
         let id = value.parse().map_err(|_| Error::usage("a feed's id is 64 hex digits"))?;
         chain.feeds.insert(key.parse::<Instrument>()?.to_string(), id);
@@ -137,6 +166,7 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
         "collateral": chain.collateral, "oracle": chain.oracle, "hermes": chain.hermes.origin(),
         "has_hermes_key": chain.hermes_key.is_some(), "feeds": chain.feeds, "confirmations": chain.confirmations,
         "max_gas_price_gwei": chain.max_gas_price_gwei,
+        "verifiers": chain.verifiers, "treasuries": chain.treasuries,
     });
     out.show(&facts, || {
         let oracle = chain.oracle.map_or("none, so no collars".into(), |oracle| oracle.to_string());
@@ -156,6 +186,13 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
                 .map_or("asks before it funds".into(), |limit| format!("puts up {} at most", limit.as_money()));
             format!("{symbol} is {}; the keeper {limit}.", token.address)
         }));
+        lines.extend(chain.verifiers.iter().map(|(code, wallet)| format!("Verifier {code} is {wallet}.")));
+        lines.extend(
+            chain
+                .treasuries
+                .iter()
+                .map(|Treasury { address, fee }| format!("Treasury {address} may take a fee of {fee} units.")),
+        );
         lines
     });
     Ok(())
@@ -163,18 +200,37 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
 
 #[derive(Args)]
 pub struct Deploy {
-    /// CollarDealV2 or SwapDeal; one deployment serves everyone on the chain
+    /// CollarDealV2, SwapDeal or TaskDeal, which brings CommandSpec with it; one deployment serves everyone on the chain
     #[arg(value_parser = contracts::template_named)]
     template: Template,
     /// Show the cost and the transaction, and send nothing
     #[arg(long)]
     dry_run: bool,
+    /// A TaskDeal's treasury, and its fee in a token's smallest unit [default: nobody, and no fee]
+    #[arg(long, value_name = "ADDRESS=FEE", value_parser = treasury)]
+    treasury: Option<(Address, Option<u64>)>,
 }
 
-pub async fn deploy(Deploy { template, dry_run }: Deploy, context: &Context) -> Result<(), Error> {
-    let address = contracts::shared_address(template).ok_or_else(|| {
-        Error::usage("a CollarDeal is deployed for one deal, with its ticket: `odw settle TID` does that")
-    })?;
+pub async fn deploy(Deploy { template, dry_run, treasury }: Deploy, context: &Context) -> Result<(), Error> {
+    let arguments = match (template, treasury) {
+        (Template::CollarDeal, _) => {
+            return Err(Error::usage(
+                "a CollarDeal is deployed for one deal, with its ticket: `odw settle TID` does that",
+            ));
+        }
+        (Template::TaskDeal, Some((address, fee))) => Treasury { address, fee: fee.unwrap_or(0) }.arguments(),
+        (_, Some(_)) => return Err(Error::usage("only a TaskDeal has a treasury")),
+        (_, None) => contracts::default_arguments(template),
+    };
+    if template == Template::TaskDeal {
+        put("CommandSpec", &Artifact::command_spec(), &[], dry_run, context).await?;
+    }
+    put(&format!("{template:?}"), Artifact::of(template), &arguments, dry_run, context).await
+}
+
+/// The address follows from the init code, so any code at it is the right code.
+async fn put(name: &str, artifact: &Artifact, arguments: &[u8], dry_run: bool, context: &Context) -> Result<(), Error> {
+    let address = artifact.address(arguments);
     let profile = Profile::open(&context.folder()?)?;
     let chain = required(profile.settings.chain.as_ref())?;
     let report = |message: String, more: Value| {
@@ -184,17 +240,18 @@ pub async fn deploy(Deploy { template, dry_run }: Deploy, context: &Context) -> 
         );
         Ok(())
     };
-    let (rpc, call) = (chain.provider()?, Artifact::of(template).deployment(&[]));
+    let (rpc, call) = (chain.provider()?, artifact.deployment(arguments));
+    let is_there = async || rpc.code(address, At::Latest).await.map(|code| !code.is_empty());
     rpc.check_chain(chain.chain_id).await?;
-    if rpc.holds(address, template, At::Latest).await? {
-        return report(format!("{template:?} is already at {address} on chain {}.", chain.chain_id), Value::Null);
+    if is_there().await? {
+        return report(format!("{name} is already at {address} on chain {}.", chain.chain_id), Value::Null);
     }
     rpc.check_deployer().await?;
     let cost = rpc.estimate(profile.settings.wallet.map(|wallet| wallet.address).unwrap_or_default(), &call).await?;
     let priced = format!("{} gas and at most {} of the chain's coin", cost.gas, cost.most());
     if dry_run {
         return report(
-            format!("Deploying {template:?} to {address} takes {priced}. --json shows the transaction."),
+            format!("Deploying {name} to {address} takes {priced}. --json shows the transaction."),
             json!(call),
         );
     }
@@ -209,13 +266,10 @@ pub async fn deploy(Deploy { template, dry_run }: Deploy, context: &Context) -> 
     let stuck = || Error::new("chain", "a transaction of this wallet is not mined yet; run this again later");
     sender.mined(DEPLOY_PATIENCE).await?.then_some(()).ok_or_else(stuck)?;
     let hash = sender.send(call).await?;
-    if !(sender.mined(DEPLOY_PATIENCE).await? && rpc.holds(address, template, At::Latest).await?) {
+    if !(sender.mined(DEPLOY_PATIENCE).await? && is_there().await?) {
         return Err(stuck());
     }
-    report(
-        format!("Deployed {template:?} to {address} on chain {}, for {priced}.", chain.chain_id),
-        json!({"hash": hash}),
-    )
+    report(format!("Deployed {name} to {address} on chain {}, for {priced}.", chain.chain_id), json!({"hash": hash}))
 }
 
 pub fn schemas(name: Option<&str>, out: Printer) -> Result<(), Error> {

@@ -92,7 +92,15 @@ fn start(
 ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
     crate::start_logging();
     let profile = Profile::open(folder)?;
-    let handset = Handset::start(&profile, profile.unlock(passphrase)?)?;
+    serve(Handset::start(&profile, profile.unlock(passphrase)?)?, folder, idle)
+}
+
+/// Serves a handset's socket until it is stopped or interrupted.
+pub fn serve(
+    handset: Handset,
+    folder: &Path,
+    idle: Option<Duration>,
+) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
     let (serving, interrupted) = (local::serve(handset.clone(), folder, idle)?, interrupted()?);
     Ok(async move {
         tokio::select! {
@@ -109,7 +117,7 @@ pub fn reload(folder: &Path, passphrase: Option<&str>) -> Result<(), Error> {
 }
 
 /// Returns whether it was running.
-fn stop(folder: &Path) -> Result<bool, Error> {
+pub fn stop(folder: &Path) -> Result<bool, Error> {
     Profile::open(folder)?;
     Ok(Connection::open(folder)?.map(Connection::stop).transpose()?.is_some())
 }

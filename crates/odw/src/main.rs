@@ -7,6 +7,7 @@ mod demo;
 mod evidence;
 mod init;
 mod line;
+mod market;
 mod output;
 mod passphrase;
 mod relay;
@@ -14,6 +15,8 @@ mod render;
 mod service;
 mod supervision;
 mod tail;
+mod task;
+mod verifier;
 mod wallet;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -78,7 +81,19 @@ enum Command {
         /// Let a model deal on a desk's own profile, where no mandate bounds it
         #[arg(long)]
         no_limits: bool,
+        /// The market that `register` joins; with it, `register` can also make the profile
+        #[arg(long, value_name = "URL", env = "ODW_MARKET")]
+        market: Option<odw_http::Endpoint>,
     },
+    /// Hire work, do it, and see it through its escrow
+    #[command(subcommand)]
+    Task(task::TaskCommand),
+    /// Ask verifiers for quotes, or be one
+    #[command(subcommand)]
+    Verifier(verifier::VerifierCommand),
+    /// Search a market, be listed in it, or run one
+    #[command(subcommand)]
+    Market(market::MarketCommand),
     /// List the layouts of terms, or show one in full
     Schemas {
         /// Such as collar1
@@ -154,7 +169,16 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Agent(command) => agent::run(command, context),
         Command::Halt(halt) => supervision::halt(halt, context),
         Command::Approve(approve) => supervision::approve(approve, context),
-        Command::Mcp { no_limits } => agent::serve_mcp(no_limits, context),
+        Command::Mcp { no_limits, market } => agent::serve_mcp(no_limits, market, context),
+        Command::Task(command) => return run(Command::Handset(command.into()), id, context),
+        Command::Verifier(verifier::VerifierCommand::Ask(asked)) => {
+            return run(Command::Handset(asked.into()), id, context);
+        }
+        Command::Verifier(verifier::VerifierCommand::Serve(serve)) => verifier::serve(serve, context),
+        Command::Market(command) => match market::run(command, context)? {
+            Some(request) => return run(Command::Handset(request), id, context),
+            None => Ok(()),
+        },
         Command::Schemas { name } => chain::schemas(name.as_deref(), context.out),
         Command::Wallet(command) => wallet::run(command, context),
         Command::Chain(command) => chain::run(command, context),

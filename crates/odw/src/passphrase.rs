@@ -24,6 +24,11 @@ pub fn to_unlock(folder: &Path) -> Result<Option<String>, Error> {
     existing()
 }
 
+/// The passphrase of the profile's key or, if it has no key yet, for a new one.
+pub fn for_profile(folder: &Path) -> Result<Option<String>, Error> {
+    if Profile::key_is_encrypted(folder)?.is_some() { to_unlock(folder) } else { choose() }
+}
+
 /// The passphrase of a key that has one.
 pub fn existing() -> Result<Option<String>, Error> {
     given().map_or_else(|| ask("Passphrase: "), |passphrase| Ok(Some(passphrase)))

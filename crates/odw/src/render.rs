@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use odw_handset::api::{
-    AxeView, Deal, DealStatus, DealerView, Event, LimitsLeft, LineView, Reply, Side, Status, Untrusted,
+    AxeView, Deal, DealStatus, DealerView, Event, LimitsLeft, LineView, Reply, Side, SignAnswer, Status, Untrusted,
 };
 use odw_protocol::{
     Amount, State,
     feeds::TapeRow,
+    market::{Found, Score, Track},
     text::{excerpt, utc},
 };
 
@@ -25,6 +26,12 @@ pub fn reply(reply: &Reply) -> Vec<String> {
         reply.deal.iter().filter_map(|deal| deal.settlement.as_ref()).flat_map(|settlement| &settlement.progress.trail);
     lines.extend(trail.map(|fact| format!("  {fact}")));
     lines.extend(reply.step.iter().map(|step| format!("  to {}, value {}, data {}", step.to, step.value, step.data)));
+    lines.extend(reply.challenge.iter().flat_map(|challenge| challenge.message_to_sign.lines()).map(Into::into));
+    lines.extend(reply.untrusted_text.text.iter().flat_map(|text| text.lines()).map(|line| format!("  | {line}")));
+    lines.extend(reply.quotes.iter().flat_map(|quotes| {
+        table(["VERIFIER", "FEE", "QUOTE", "UNTIL, OR WHY NOT"], quotes.iter().map(verifier_quote))
+    }));
+    lines.extend(reply.results.iter().flatten().flat_map(found));
     lines.extend(reply.typed_data.iter().map(ToString::to_string));
     lines.extend(reply.limits.iter().flat_map(limits));
     lines.extend(reply.status.iter().flat_map(status));
@@ -46,6 +53,36 @@ pub fn reply(reply: &Reply) -> Vec<String> {
         None | Some([]) => lines,
         Some(deals) => blotter(deals),
     }
+}
+
+fn verifier_quote(answer: &SignAnswer) -> [String; 4] {
+    let words =
+        answer.untrusted_text.text.as_ref().map(|words| format!(": {:?}", excerpt(words, 300))).unwrap_or_default();
+    let last = answer.valid_until.map_or_else(|| answer.reason.clone().unwrap_or_default() + &words, utc);
+    [
+        answer.verifier.clone(),
+        answer.fee.map_or("-".into(), Amount::as_money),
+        answer.quote.clone().unwrap_or("-".into()),
+        last,
+    ]
+}
+
+fn found(found: &Found) -> [String; 3] {
+    let (Score { total, semantic, keyword, usage, success, verified }, words) = (found.score, &found.untrusted_text);
+    let Track { counterparties, succeeded, failed } = found.record;
+    let name = [found.code.as_deref(), Some(&found.address), found.is_verified.then_some("VERIFIED")]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("  ");
+    let tags = if words.tags.is_empty() { String::new() } else { format!(" {:?}", words.tags) };
+    [
+        name,
+        format!("  {:?}: {:?}{tags}", words.name, words.description),
+        format!(
+            "  {total} = meaning {semantic} + words {keyword} + usage {usage} + success {success} + verified {verified}; counterparties: {counterparties}, {succeeded} good, {failed} bad"
+        ),
+    ]
 }
 
 fn dealer(dealer: &DealerView) -> [String; 2] {

@@ -4,14 +4,17 @@
 
 mod agents;
 mod event;
+mod market;
 mod network;
 mod reply;
 mod request;
 mod settlement;
+mod tasks;
 mod typed;
 
 pub use agents::{AgentReport, AgentView, LimitsLeft, Waiting};
 pub use event::{Event, Happening};
+pub use market::{ListContract, ListVerifier, RecoverToken, Register, SearchContracts, SearchTraders, SearchVerifiers};
 pub(crate) use network::name_of;
 pub use network::{AxeView, DealerView, MandateView};
 pub use odw_protocol::Side;
@@ -21,4 +24,5 @@ pub use request::{
     PostAxe, Presence, PullAxe, Quote, Request, Revoke, Settle, Tail, Take, Tape, Who, Yours,
 };
 pub use settlement::{NextStep, Progress, Settlement};
+pub use tasks::{Action, Guide, RequestSign, SignAnswer, TaskAct, TaskHire};
 pub use typed::{Figure, Instrument, Prices, Setting, Span};

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use odw_protocol::{Amount, ChainHash, ConvId, Millis, PublicKey, Seq, Side, State, Tid, terms::Difference};
+use odw_protocol::{
+    Amount, ChainHash, ConvId, Millis, PublicKey, Seq, Side, State, Tid,
+    terms::{Difference, Product},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +92,21 @@ pub struct Reply {
     /// Our wallet's signature of an agreed price.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
+    /// Verifiers' answers, cheapest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quotes: Option<Vec<super::SignAnswer>>,
+    /// A task's action guide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guide: Option<super::Guide>,
+    /// A delivered file, if it is text.
+    #[serde(skip_serializing_if = "Untrusted::is_empty")]
+    pub untrusted_text: Untrusted,
+    /// What a search of the market found, best first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Vec<odw_protocol::market::Found>>,
+    /// What logs our wallet in to the market.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<odw_protocol::market::Challenge>,
 }
 
 impl Reply {
@@ -311,6 +329,20 @@ impl Deal {
     /// Whether something is left for us to do on chain.
     pub(crate) fn has_steps_left(&self) -> bool {
         self.settlement.as_ref().is_some_and(|settlement| !settlement.progress.done)
+    }
+
+    /// Its product. One that cannot be read counts as free-form.
+    pub fn product(&self) -> Product {
+        self.untrusted_text
+            .product
+            .as_ref()
+            .and_then(|text| Product::read(Some(&text.parse().ok()?)).ok())
+            .unwrap_or_default()
+    }
+
+    /// A task's action guide, once the keeper has looked at it.
+    pub fn guide(&self) -> Option<&super::Guide> {
+        self.settlement.as_ref()?.progress.guide.as_ref()
     }
 
     /// The shortest handy name for it.

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Figure, Instrument, Prices, Setting, Span,
+    Figure, Instrument, ListContract, ListVerifier, Prices, RecoverToken, Register, RequestSign, SearchContracts,
+    SearchTraders, SearchVerifiers, Setting, Span, TaskAct, TaskHire,
     typed::{lean, side},
 };
 
@@ -116,6 +117,39 @@ pub enum Request {
     /// Pass on a policy, posture or decision that the operator has signed
     #[command(skip)]
     Instruct(Instruct),
+    /// Ask verifiers, all at once, for signed quotes
+    #[command(skip)]
+    RequestSign(RequestSign),
+    /// Ring a worker about a task, and take its price if that is within your limit
+    #[command(skip)]
+    TaskHire(TaskHire),
+    /// Show a task's action guide, or act on it
+    #[command(skip)]
+    TaskAct(TaskAct),
+    /// Get the text that logs your wallet in to the market
+    #[command(skip)]
+    GetNonce(Nothing),
+    /// Join the market, or change your listing
+    #[command(skip)]
+    Register(Register),
+    /// Log in to the market again
+    #[command(skip)]
+    RecoverToken(RecoverToken),
+    /// List a deal contract
+    #[command(skip)]
+    ListContract(ListContract),
+    /// List yourself as a verifier
+    #[command(skip)]
+    ListVerifier(ListVerifier),
+    /// Find traders
+    #[command(skip)]
+    SearchTraders(SearchTraders),
+    /// Find deal contracts
+    #[command(skip)]
+    SearchContracts(SearchContracts),
+    /// Find verifiers
+    #[command(skip)]
+    SearchVerifiers(SearchVerifiers),
 }
 
 impl Request {
@@ -132,6 +166,10 @@ impl Request {
                 | Self::Who(_)
                 | Self::Tape(_)
                 | Self::Axes(_)
+                | Self::GetNonce(_)
+                | Self::SearchTraders(_)
+                | Self::SearchContracts(_)
+                | Self::SearchVerifiers(_)
         )
     }
 
@@ -159,8 +197,37 @@ macro_rules! requests {
 }
 
 requests!(
-    Call, Quote, Off, Mine, Yours, Confirm, Chat, Deals, Settle, Tail, Export, Halt, Revoke, Instruct, Pickup, Who,
-    Tape, Presence, Axes, PostAxe, PullAxe
+    Call,
+    Quote,
+    Off,
+    Mine,
+    Yours,
+    Confirm,
+    Chat,
+    Deals,
+    Settle,
+    Tail,
+    Export,
+    Halt,
+    Revoke,
+    Instruct,
+    Pickup,
+    Who,
+    Tape,
+    Presence,
+    Axes,
+    PostAxe,
+    PullAxe,
+    RequestSign,
+    TaskHire,
+    TaskAct,
+    Register,
+    RecoverToken,
+    ListContract,
+    ListVerifier,
+    SearchTraders,
+    SearchContracts,
+    SearchVerifiers
 );
 
 /// No parameters.
@@ -430,6 +497,10 @@ pub struct Deals {
     /// The most deals to list (default 50)
     #[arg(long, value_name = "N")]
     pub limit: Option<u32>,
+    /// Only hired work
+    #[arg(long)]
+    #[serde(default)]
+    pub tasks: bool,
     /// Stop counting that unconfirmed deal in your position
     #[arg(long, requires = "tid")]
     #[serde(default)]

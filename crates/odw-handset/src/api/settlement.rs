@@ -37,6 +37,9 @@ pub struct Progress {
     pub was_authorised: bool,
     /// What a settled collar pays us.
     pub payout: Option<Amount>,
+    /// A task's action guide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guide: Option<super::Guide>,
     /// What the chain shows, in order.
     pub trail: Vec<Fact>,
     /// Whether nothing is left for us to do.

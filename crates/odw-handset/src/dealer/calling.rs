@@ -6,6 +6,7 @@ use crate::{
     Error,
     api::{self, Call, Close, Reply},
     settlement::products::with_settings,
+    tasks::{CLERK, is_service},
 };
 use odw_protocol::{
     ConvId, Json, Millis, Party, Side,
@@ -42,7 +43,11 @@ impl Dealer {
         let (instrument, linger) = (call.instrument.as_str(), wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
         let product =
             with_settings(&Product::default(), &call.set, instrument, self.settings.chain.as_ref(), self.relay_now())?;
-        self.check_may_talk(callee, instrument)?;
+        match (is_service(&call.instrument), parked.client == CLERK) {
+            (false, _) => self.check_may_talk(callee, instrument)?,
+            (true, true) => {}
+            (true, false) => return Err(Error::usage(format!("{instrument} is kept for handsets' own calls")).into()),
+        }
         let asks_the_same = |line: &&Line| {
             let is_ours = line.us == Party::Caller
                 && line.ward.is_none()
@@ -55,6 +60,7 @@ impl Dealer {
                 && (line.qty, line.sealed) == (call.qty.map(|qty| qty.0), call.sealed)
                 && line.transcript.as_ref().is_none_or(|transcript| transcript.call().greeting.print == call.print)
         };
+        self.check_quote_is_unspent(&product, parked.client)?;
         if let Some(line) = self.lines.values().filter(|_| call.reuse).find(asks_the_same) {
             return Ok((line.conv, Stage::Calling(self.now + linger)));
         }
@@ -85,7 +91,9 @@ impl Dealer {
     }
 
     pub(super) fn start_pickup(&mut self, conv: ConvId, print: bool) -> Result<(ConvId, Stage), Stop> {
-        self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
+        if !self.lines[&conv].is_service() {
+            self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
+        }
         let line = &self.lines[&conv];
         if line.sealed && !line.is_picked_up() && self.line_key(line).is_none() {
             self.send(conv, Verb::Decline, object! {"reason": "unsound key"}, None)?;

@@ -66,6 +66,7 @@ impl Dealer {
                 ..Untrusted::default()
             },
         };
+        self.spend_quote(&deal)?;
         self.book(deal.at, ours, deal)
     }
 

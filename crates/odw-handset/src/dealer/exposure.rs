@@ -6,7 +6,7 @@ use odw_chain::{Address, Deposit, U256};
 use odw_disk::DiskError;
 use odw_protocol::{
     Amount, AmountError, Millis, Side, Signature, VerifiedFrame,
-    terms::{COLLAR, Product},
+    terms::{COLLAR, Product, TASK},
     verb::Verb,
 };
 use serde::{Deserialize, Serialize};
@@ -100,17 +100,11 @@ pub struct Book {
 impl Deal {
     /// What it adds to our position. A hit that was never confirmed counts until it is written off.
     fn holding(&self) -> Option<(String, Amount)> {
-        let product = self
-            .untrusted_text
-            .product
-            .as_ref()
-            .and_then(|text| Product::read(Some(&text.parse().ok()?)).ok())
-            .unwrap_or_default();
-        let has_run_off = product.schema() == COLLAR
-            && self
-                .settlement
-                .as_ref()
-                .is_some_and(|on| on.progress.done && on.progress.stage > odw_chain::Milestone::Active);
+        let product = self.product();
+        let progress = self.settlement.as_ref().map(|on| &on.progress).filter(|progress| progress.done);
+        let has_run_off = progress.is_some_and(|ended| {
+            product.schema() == TASK || product.schema() == COLLAR && ended.stage > odw_chain::Milestone::Active
+        });
         let is_held = self.agent.is_none() && self.status != DealStatus::WrittenOff && !has_run_off;
         is_held
             .then(|| (market_of(&self.instrument, &product), if self.side == Side::Buy { self.qty } else { -self.qty }))

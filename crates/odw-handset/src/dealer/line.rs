@@ -158,8 +158,13 @@ impl Line {
         !self.is_closed() || !self.jobs.is_empty() || !self.risks.is_empty()
     }
 
+    /// Whether it carries a verifier's quote or a file between handsets, so that no person or model has to see it.
+    pub fn is_service(&self) -> bool {
+        self.instrument.as_ref().is_some_and(crate::tasks::is_service)
+    }
+
     pub fn was_missed(&self) -> bool {
-        let unanswered = self.us == Party::Callee && !self.is_picked_up() && self.ward.is_none();
+        let unanswered = self.us == Party::Callee && !self.is_picked_up() && self.ward.is_none() && !self.is_service();
         unanswered && self.close_reason().is_some_and(|reason| reason != CloseReason::Declined)
     }
 

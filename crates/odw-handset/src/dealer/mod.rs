@@ -11,6 +11,7 @@ mod channel;
 mod confirmation;
 mod exposure;
 mod faults;
+mod hiring;
 mod inbound;
 mod jobs;
 mod limits;
@@ -111,6 +112,12 @@ pub enum Output {
     Chore(Option<Ticket>, Chore),
     /// Ask the oracle's price service for this feed's latest price.
     FetchPrice(odw_chain::B256),
+    /// Have the clerk carry this out, and answer the request.
+    Clerk(Ticket, Box<crate::api::Request>),
+    /// Tell the clerk of this, on a line of its own.
+    Service(Box<Event>),
+    /// Have the clerk hang up on this line, which a restart has left with nobody on it.
+    Abandon(ConvId),
 }
 
 /// Why a request ends early.
@@ -238,6 +245,8 @@ impl Dealer {
         let settling = dealer.ledger.settling_deals()?;
         settling.iter().for_each(|deal| dealer.keep(deal, false));
         dealer.outputs.push(Output::Keeper(Errand::Keep(settling)));
+        let stale = dealer.lines.values().filter(|line| line.is_service() && line.ward.is_none());
+        dealer.outputs.extend(stale.map(|line| Output::Abandon(line.conv)));
         dealer.recall_nonces()?;
         dealer.load_book().map(|()| dealer)
     }
@@ -376,9 +385,8 @@ impl Dealer {
         fill: impl FnOnce(&mut Event),
     ) -> Result<(), DiskError> {
         let line = self.lines.get(&conv);
-        self.cursor += 1;
         let mut event = Event {
-            cursor: self.cursor,
+            cursor: self.cursor + 1,
             at,
             kind,
             message: String::new(),
@@ -394,6 +402,11 @@ impl Dealer {
             untrusted_text: Untrusted::default(),
         };
         fill(&mut event);
+        if let Some(line) = line.filter(|line| line.is_service() && kind != Happening::Fault) {
+            self.outputs.extend(line.ward.is_none().then(|| Output::Service(Box::new(event))));
+            return Ok(());
+        }
+        self.cursor += 1;
         self.ledger.add_event(&event)
     }
 }

@@ -23,7 +23,13 @@ impl Dealer {
         if let Some(line) = typed.parse().ok().and_then(|conv| self.lines.get(&conv)).filter(is_open) {
             return Ok(line.conv);
         }
-        let open: Vec<_> = self.lines.values().filter(is_open).map(|line| (line.conv, line.peer, fits(line))).collect();
+        let open: Vec<_> = self
+            .lines
+            .values()
+            .filter(is_open)
+            .filter(|line| !line.is_service())
+            .map(|line| (line.conv, line.peer, fits(line)))
+            .collect();
         // A caller chooses its line's id, so a code that we know is never read as the start of one.
         let (mut found, may_be_id) = (Vec::new(), typed.len() >= 4 && !self.ledger.knows_code(&typed)?);
         for (conv, peer, fits) in open {

@@ -34,7 +34,8 @@ impl Dealer {
     }
 
     pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
-        let open: Vec<_> = self.lines.values().filter(|line| !line.is_closed()).map(|line| line.conv).collect();
+        let open: Vec<_> =
+            self.lines.values().filter(|line| !line.is_closed() && !line.is_service()).map(|line| line.conv).collect();
         let missed = self.ledger.missed_calls(MISSED_MAX_CALLS)?;
         let status = Status {
             code: self.settings.code.clone(),
@@ -86,9 +87,9 @@ impl Dealer {
                     Error::new("wrong_state", "only an unconfirmed or disputed deal can be written off")
                 })?;
             }
-            return Ok(Reply { deal: Some(deal.clone()), ..Reply::ok(deal) });
+            return Ok(Reply { deal: Some(deal.clone()), guide: deal.guide().cloned(), ..Reply::ok(deal) });
         }
-        let latest = self.ledger.latest_deals(asked.limit.unwrap_or(DEALS_DEFAULT_ROWS))?;
+        let latest = self.ledger.latest_deals(asked.limit.unwrap_or(DEALS_DEFAULT_ROWS), asked.tasks)?;
         let deals: Vec<_> = latest.into_iter().map(|deal| self.named(deal)).collect::<Result<_, _>>()?;
         let message =
             if deals.is_empty() { "No deals yet.".into() } else { format!("Deals, newest first: {}.", deals.len()) };

@@ -129,7 +129,9 @@ impl Dealer {
         }
         let (base, instrument) = (line.product.clone().unwrap_or_default(), self.instrument(conv));
         let product = with_settings(&base, settings, &instrument, self.settings.chain.as_ref(), self.relay_now())?;
-        self.check_can_settle(parked, line.peer, &instrument, &product)?;
+        let peer = line.peer;
+        self.check_quote_is_unspent(&product, parked.client)?;
+        self.check_can_settle(parked, peer, &instrument, &product)?;
         self.await_price(parked, &market_of(&instrument, &product)).map(|()| product)
     }
 }

@@ -73,7 +73,7 @@ impl Dealer {
         let is_read = parked.order.request.is_read();
         let is_exit = matches!(
             parked.order.request,
-            Request::Off(_) | Request::Trust(_) | Request::Settle(_) | Request::Instruct(_)
+            Request::Off(_) | Request::Trust(_) | Request::Settle(_) | Request::TaskAct(_) | Request::Instruct(_)
         );
         match (&self.link, &parked.order.request) {
             // A halt needs neither the socket nor the ledger, and must not wait for them once relay time is known.
@@ -146,6 +146,20 @@ impl Dealer {
                 return Ok(());
             }
             Request::Trust(_) => return Err(self.trust()?.into()),
+            Request::TaskAct(act) => return self.start_task_act(parked.ticket, act),
+            Request::RequestSign(_)
+            | Request::TaskHire(_)
+            | Request::GetNonce(_)
+            | Request::Register(_)
+            | Request::RecoverToken(_)
+            | Request::ListContract(_)
+            | Request::ListVerifier(_)
+            | Request::SearchTraders(_)
+            | Request::SearchContracts(_)
+            | Request::SearchVerifiers(_) => {
+                self.outputs.push(Output::Clerk(parked.ticket, Box::new(order.request)));
+                return Ok(());
+            }
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
         };
         if let Some(repeatable) = &repeatable

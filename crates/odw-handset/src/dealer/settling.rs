@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use odw_chain::{Address, Bytes, Deposit, EvmLink, Milestone, Ticket, U256, signed_by};
+use odw_chain::{Bytes, Deposit, EvmLink, Milestone, Ticket, U256, signed_by};
 use odw_disk::DiskError;
 use odw_protocol::{
     Amount, ChainHash, ConvId, Millis, PublicKey, Side, Stamp, Tid, object,
@@ -41,13 +41,6 @@ pub struct Kept {
 }
 
 impl Dealer {
-    fn own_wallet(&self) -> Result<Address, Error> {
-        let linked = self.settings.wallet.map(|wallet| wallet.address);
-        linked.ok_or_else(|| {
-            Error::new("no_link", "this profile has linked no wallet; `odw wallet new` makes one. Nothing was signed")
-        })
-    }
-
     fn link_of(&self, peer: PublicKey) -> Option<EvmLink> {
         let listing = self.ledger.listing(peer).ok()??;
         EvmLink::read(&listing.evm_link?).ok().filter(|link| link.ed_pk == peer)
@@ -55,7 +48,7 @@ impl Dealer {
 
     /// The buyer's and the seller's wallets, when we are on `side`.
     pub(super) fn wallets(&self, peer: PublicKey, side: Side) -> Option<[String; 2]> {
-        let (ours, theirs) = (self.own_wallet().ok()?, self.link_of(peer)?.address);
+        let (ours, theirs) = (self.settings.linked_wallet().ok()?, self.link_of(peer)?.address);
         Some(if side == Side::Buy { [ours, theirs] } else { [theirs, ours] }.map(|address| address.to_string()))
     }
 
@@ -70,7 +63,7 @@ impl Dealer {
         let layout = product.layout();
         let Some(on) = layout.settlement() else { return Ok(()) };
         products::required(self.settings.chain.as_ref())?.vet(&layout, instrument, self.relay_now())?;
-        self.own_wallet()?;
+        self.settings.linked_wallet()?;
         // They may have linked another wallet since the call, and terms that name the old one would be disputed.
         if parked.callee.is_none() {
             self.look_up(parked.query.insert(Query::Key(peer)).clone());
@@ -80,8 +73,12 @@ impl Dealer {
             format!("{} has linked no wallet, so this could not settle. Nothing was signed", self.name(peer)?);
         let link = self.link_of(peer).ok_or_else(|| Error::new("no_link", unlinked))?;
         let contract_wallet = (!link.is_signed_by_a_key()).then_some((link.address, link.digest, link.sig_evm));
-        let need =
-            Need { template: on.contract, feed: on.pyth_id.as_ref().and_then(|id| id.parse().ok()), contract_wallet };
+        let need = Need {
+            template: on.contract,
+            feed: on.pyth_id.as_ref().and_then(|id| id.parse().ok()),
+            contract_wallet,
+            task: if let Layout::Task(task) = &layout { Some(task.clone()) } else { None },
+        };
         match self.settling.surveys.get(&need) {
             Some(None) => {}
             Some(Some((at, Ok(())))) if self.now < at + SURVEY_FRESH_MS => return Ok(()),
@@ -159,7 +156,7 @@ impl Dealer {
         let Some(ticket) = Ticket::from_terms(terms, tid, deal.transcript_hash)? else { return Ok(None) };
         let (_, layout) = terms::read_settling(terms).ok().flatten().expect("a ticket was just made from these terms");
         products::required(self.settings.chain.as_ref())?.vet(&layout, &deal.instrument, deal.at)?;
-        if ticket.wallets[deal.side as usize] != self.own_wallet()? {
+        if ticket.wallets[deal.side as usize] != self.settings.linked_wallet()? {
             return Err(Error::new("not_allowed", "these terms do not name your wallet"));
         }
         if deal.settlement.as_ref().is_some_and(|settlement| settlement.signed_for.is_some_and(|signed| signed != tid))
@@ -278,6 +275,17 @@ impl Dealer {
         }
     }
 
+    /// The ticket of a deal that a person may act on by hand.
+    pub(super) fn check_reachable(&self, deal: &Deal) -> Result<Option<Ticket>, Error> {
+        let (Some(tid), Some(terms)) = (deal.tid, &deal.untrusted_text.terms) else {
+            return Err(Error::new("wrong_state", "this deal is not confirmed yet; see `odw deals`"));
+        };
+        match deal.settlement.as_ref().is_some_and(|settlement| settlement.progress.stage > Milestone::Confirmed) {
+            true => deal.ticket(), // Money that is on chain must be reachable, whatever is allowed today.
+            false => self.signable(deal, terms, tid),
+        }
+    }
+
     pub(super) fn start_settle(&mut self, ticket: super::Ticket, asked: &Settle) -> Result<(), Stop> {
         let deal = self.find_deal(&asked.tid)?;
         if asked.price.is_some() && self.agent.is_some() {
@@ -286,19 +294,18 @@ impl Dealer {
         if deal.agent.is_some() {
             return Err(Error::new("no_settlement", "this is an agent's deal, and its own handset settles it").into());
         }
-        let (Some(tid), Some(terms)) = (deal.tid, &deal.untrusted_text.terms) else {
-            return Err(Error::new("wrong_state", "this deal is not confirmed yet; see `odw deals`").into());
-        };
-        let fields =
-            match deal.settlement.as_ref().is_some_and(|settlement| settlement.progress.stage > Milestone::Confirmed) {
-                true => deal.ticket()?, // Money that is on chain must be reachable, whatever is allowed today.
-                false => self.signable(&deal, terms, tid)?,
-            };
+        let fields = self.check_reachable(&deal)?;
         let fields = fields.ok_or_else(|| {
             Error::new("no_settlement", "this deal is free-form: you and they settle it your own way")
         })?;
         products::required(self.settings.chain.as_ref())?;
-        self.own_wallet()?;
+        self.settings.linked_wallet()?;
+        if fields.task().is_some() && (asked.typed_data || asked.signature.is_some() || asked.their_signature.is_some())
+        {
+            return Err(
+                Error::usage("no wallet signs a task's ticket: each side's own transaction is its consent").into()
+            );
+        }
         if asked.typed_data {
             let typed_data =
                 Some(fields.typed_data(
@@ -341,7 +348,8 @@ impl Dealer {
             }
             Report::Answer(ticket, deal_id, answer) => {
                 let deal = self.ledger.deal(&deal_id)?.map(|deal| self.named(deal)).transpose()?;
-                self.answer(ticket, answer.map(|reply| Reply { deal, ..reply }));
+                let guide = deal.as_ref().and_then(Deal::guide).cloned();
+                self.answer(ticket, answer.map(|reply| Reply { deal, guide, ..reply }));
             }
         }
         Ok(())

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use odw_chain::{
-    Address, At, B256, Deposit, Hermes, Rpc,
+    Address, At, B256, Deposit, Hermes, Rpc, Treasury,
     contracts::{IERC20, shared_address},
     markets, parse_address,
 };
 use odw_http::Endpoint;
 use odw_protocol::{
     Amount, Millis,
-    terms::{Collar, Layout, Token},
+    terms::{Collar, Layout, Task, Token},
 };
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +52,12 @@ pub struct ChainSettings {
     pub confirmations: Option<u64>,
     /// The most that the wallet pays for a unit of gas, in gwei. Above it, the keeper waits and tells you.
     pub max_gas_price_gwei: u64,
+    /// The verifiers that may decide a task: each one's wallet, by its dealing code in capitals.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub verifiers: BTreeMap<String, Address>,
+    /// The treasuries that a task may name, beyond the one that nobody owns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub treasuries: Vec<Treasury>,
 }
 
 fn not_allowed(problem: impl std::fmt::Display) -> Error {
@@ -73,6 +79,8 @@ impl ChainSettings {
             hermes_key: None,
             feeds: BTreeMap::new(),
             confirmations: None,
+            verifiers: BTreeMap::new(),
+            treasuries: Vec::new(),
             // Polygon's coin is cheap, and its ordinary prices are high.
             max_gas_price_gwei: if chain_id == 137 { 5_000 } else { 500 },
         };
@@ -168,7 +176,11 @@ impl ChainSettings {
             )));
         }
         let address = |text: &Option<String>| text.as_deref().and_then(|text| parse_address(text).ok());
-        if address(&on.address) != shared_address(on.contract) {
+        let contract = match layout {
+            Layout::Task(task) => Some(Treasury::of(task)?.contract()),
+            _ => shared_address(on.contract),
+        };
+        if address(&on.address) != contract {
             return Err(not_allowed(format!("these terms name a contract that is not the {:?} template", on.contract)));
         }
         let same = |a: &Token, b: &Token| a.decimals == b.decimals && a.address.eq_ignore_ascii_case(&b.address);
@@ -193,7 +205,49 @@ impl ChainSettings {
                 Err(not_allowed("these terms name an oracle that you do not allow"))
             }
             Layout::Collar(collar) => self.vet_collar(collar, instrument, now),
+            Layout::Task(task) => {
+                let symbol = instrument
+                    .strip_prefix("TASK-")
+                    .ok_or_else(|| not_allowed("a task's instrument is TASK and its token, such as TASK-USDC"))?;
+                let ours = self.token(symbol)?;
+                match on.token.as_ref().is_some_and(|token| same(&ours, token)) {
+                    true => self.vet_task(task, now),
+                    false => {
+                        Err(not_allowed(format!("these terms pay in another token than the {symbol} that you allow")))
+                    }
+                }
+            }
             _ => Ok(()),
+        }
+    }
+
+    /// The dealing code of an allowed verifier.
+    pub(crate) fn verifier_at(&self, wallet: Address) -> Option<&str> {
+        self.verifiers.iter().find(|(_, allowed)| **allowed == wallet).map(|(code, _)| code.as_str())
+    }
+
+    /// Every treasury that a task may name.
+    pub fn allowed_treasuries(&self) -> impl Iterator<Item = Treasury> {
+        std::iter::once(Treasury::NOBODY).chain(self.treasuries.iter().copied())
+    }
+
+    /// Whoever owns the verifier or the treasury can take the escrow.
+    fn vet_task(&self, task: &Task, now: Millis) -> Result<(), Error> {
+        let (verifier, treasury) = (parse_address(&task.quote.verifier)?, Treasury::of(task)?);
+        if self.verifier_at(verifier).is_none() {
+            return Err(not_allowed(format!(
+                "verifier {verifier} is not one that you allow; the operator's `odw chain set --verifier CODE=ADDRESS` allows it"
+            )));
+        }
+        if !self.allowed_treasuries().any(|allowed| allowed == treasury) {
+            let Treasury { address, fee } = treasury;
+            return Err(not_allowed(format!(
+                "that treasury is not one that you allow; the operator's `odw chain set --treasury {address}={fee}` allows it"
+            )));
+        }
+        match task.quote.deadline.saturating_mul(1000) < now.saturating_add(task.settlement.funding_ms) {
+            true => Err(not_allowed("the verifier's quote has expired, or would before the escrow must be funded")),
+            false => Ok(()),
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error,
-    api::{Deal, NextStep, Reply, Settle},
+    api::{Deal, NextStep, Outcome, Reply, Settle},
 };
 
 /// How long `--send` waits for each transaction.
@@ -47,8 +47,8 @@ impl Keeper {
             let summary =
                 |next: &str| sent.iter().map(|what| format!("Sent: {what}. ")).collect::<String>() + next + ".";
             let Some(Move { what, call, .. }) = planned? else {
-                let progress = &self.cases[&tid].progress;
-                let is_stuck = progress.needs_you && asked.send;
+                let Case { progress, is_blocked, .. } = &self.cases[&tid];
+                let is_stuck = *is_blocked && asked.send;
                 return if is_stuck {
                     Err(Error::new("chain", summary(&progress.next)))
                 } else {
@@ -81,7 +81,8 @@ impl Keeper {
                 && !sender.mined(MINING_PATIENCE).await?
             {
                 let message = sent.iter().map(|what| format!("Sent: {what}. ")).collect::<String>();
-                return Ok(Reply::ok(message + "A transaction is not mined yet; the keeper sees it through."));
+                let message = message + "A transaction is not mined yet; the keeper sees it through.";
+                return Ok(Reply::not(Outcome::Unknown, "not_mined", message));
             }
         }
     }

@@ -6,6 +6,7 @@
 use std::{
     collections::BTreeMap,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -19,12 +20,13 @@ use tokio::sync::mpsc;
 use super::{
     Balances, ChainSettings, Need,
     plan::{Move, Step},
+    task_plan::Wish,
 };
 use crate::{
     Error,
-    api::{Deal, Progress, Reply, Settle},
+    api::{Deal, Progress, Reply, Settle, TaskAct},
     dealer::{self, Input},
-    handset::Mail,
+    tasks::{Clerk, Docket},
 };
 
 /// The pause between rounds: on a local chain, while a deal is on the move, and while all wait for expiry.
@@ -43,6 +45,8 @@ pub enum Errand {
     Survey(Need),
     /// A person's `odw settle`, to answer under this ticket.
     Settle(dealer::Ticket, Box<Deal>, Settle),
+    /// Likewise, an action on a task.
+    Act(dealer::Ticket, Box<Deal>, TaskAct),
 }
 
 /// What the keeper tells the dealer.
@@ -54,7 +58,7 @@ pub enum Report {
     Signature(String, Side, Bytes),
     /// The answer to [`Errand::Survey`].
     Survey(Need, Result<Balances, Error>),
-    /// The answer to [`Errand::Settle`], about that deal.
+    /// The answer to [`Errand::Settle`] or [`Errand::Act`], about that deal.
     Answer(dealer::Ticket, String, Box<Result<Reply, Error>>),
 }
 
@@ -63,6 +67,11 @@ pub enum Report {
 pub struct Case {
     deal_id: String,
     struck_at: u64,
+    pub counterparty: odw_protocol::PublicKey,
+    /// What a person has asked of a task, while it is being sent.
+    pub wish: Option<Wish>,
+    /// Whether something that a person must mend stands in the way of the next step.
+    pub is_blocked: bool,
     pub side: Side,
     pub ticket: Ticket,
     pub signatures: [Option<Bytes>; 2],
@@ -100,7 +109,9 @@ pub struct Keeper {
     follower: Follower,
     /// The head up to which every case's trail has been read.
     followed: Option<B256>,
-    mail: mpsc::Sender<Mail>,
+    pub(super) clerk: Arc<Clerk>,
+    /// A verifier's jobs, which share the wallet.
+    docket: Option<Docket>,
 }
 
 impl Keeper {
@@ -109,13 +120,14 @@ impl Keeper {
         address: Address,
         wallet: Option<Wallet>,
         folder: &Path,
-        mail: mpsc::Sender<Mail>,
+        clerk: Arc<Clerk>,
     ) -> Result<Self, Error> {
         let rpc = chain.provider()?;
         Ok(Self {
             sender: wallet.map(|wallet| chain.sender(rpc.clone(), wallet, folder)),
             follower: Follower::new(rpc.clone(), chain.confirmations),
             hermes: chain.price_service()?,
+            docket: Docket::of(&clerk, &chain, &rpc, address),
             chain,
             rpc,
             address,
@@ -123,7 +135,7 @@ impl Keeper {
             feeds_checked: BTreeMap::new(),
             ticks: BTreeMap::new(),
             followed: None,
-            mail,
+            clerk,
         })
     }
 
@@ -152,15 +164,23 @@ impl Keeper {
                         self.report_progress().await;
                         self.report(Report::Answer(ticket, deal.deal_id, Box::new(answer))).await;
                     }
+                    Some(Errand::Act(ticket, deal, asked)) => {
+                        let answer = self.act_on_task(&deal, &asked).await;
+                        self.report_progress().await;
+                        self.report(Report::Answer(ticket, deal.deal_id, Box::new(answer))).await;
+                    }
                 },
-                () = tokio::time::sleep_until(next_round), if !self.cases.is_empty() => {
+                () = tokio::time::sleep_until(next_round), if !self.cases.is_empty() || self.docket.is_some() => {
+                    if let Some((docket, sender)) = self.docket.as_mut().zip(self.sender.as_ref()) {
+                        docket.round(sender).await;
+                    }
                     if let Err(error) = self.round().await {
                         for case in self.cases.values_mut().filter(|case| case.done_at.is_none()) {
                             case.stall(&error);
                         }
                     }
                     self.report_progress().await;
-                    let is_quiet = self.cases.values().all(|case| case.due.is_none() && (case.position.phase == Phase::Active || case.done_at.is_some()));
+                    let is_quiet = self.docket.is_none() && self.cases.values().all(|case| case.due.is_none() && (case.position.phase == Phase::Active && case.ticket.task().is_none() || case.done_at.is_some()));
                     next_round = tokio::time::Instant::now() + PAUSES[if self.rpc.is_local() { 0 } else { 1 + usize::from(is_quiet) }];
                 }
             }
@@ -168,7 +188,7 @@ impl Keeper {
     }
 
     pub(super) async fn report(&self, report: Report) {
-        let _ = self.mail.send(Input::Keeper(report).into()).await;
+        let _ = self.clerk.mail.send(Input::Keeper(report).into()).await;
     }
 
     async fn report_progress(&mut self) {
@@ -203,6 +223,9 @@ impl Keeper {
         let case = self.cases.entry(tid).or_insert_with(|| Case {
             deal_id: deal.deal_id.clone(),
             struck_at: deal.at / 1000,
+            counterparty: deal.counterparty,
+            wish: None,
+            is_blocked: false,
             side: deal.side,
             ticket,
             signatures: [None, None],
@@ -356,6 +379,7 @@ impl Keeper {
             .map(|payouts| payouts[side as usize]);
         case.progress.payout = payout.map(|units| odw_chain::amount_of(units, deposit.decimals));
         case.progress.stage = match position.phase {
+            _ if case.ticket.task().is_some() => position.task.stage,
             Phase::Absent => Milestone::Confirmed,
             Phase::Open if position.funded.contains(&true) => Milestone::Funded,
             Phase::Open => Milestone::Opened,
@@ -369,6 +393,7 @@ impl Keeper {
             Phase::Cancelled => Milestone::Cancelled,
             Phase::Void => Milestone::Void,
         };
+        case.wish.take_if(|wish| wish.is_met(&position.task, side));
         let snapshot = case.clone();
         let step = self.plan(&snapshot, head).await?;
         let is_caught_up = self.followed == Some(head.hash);
@@ -378,14 +403,21 @@ impl Keeper {
         // It stays in our care until no reorganisation can undo its end.
         case.progress.finished =
             is_caught_up && case.done_at.zip(case.progress.read_to).is_some_and(|(done, read)| done <= read.number);
-        case.progress.needs_you = matches!(step, Step::Blocked(_));
+        case.progress.needs_you = matches!(step, Step::Blocked(_) | Step::Yours(_));
+        case.is_blocked = matches!(step, Step::Blocked(_));
         match step {
-            Step::Wait(why) | Step::Blocked(why) | Step::Done(why) => {
+            Step::Wait(why) | Step::Blocked(why) | Step::Yours(why) | Step::Done(why) => {
                 (case.progress.next, case.due) = (why, None);
                 Ok(None)
             }
             Step::Send(planned) => {
-                case.progress.next = format!("Next: {}", planned.what);
+                let role = case
+                    .progress
+                    .guide
+                    .as_ref()
+                    .map(|guide| format!("You are the {}. ", guide.role))
+                    .unwrap_or_default();
+                case.progress.next = format!("{role}Next: {}", planned.what);
                 case.due.take_if(|(what, ..)| *what != planned.what);
                 case.due.get_or_insert_with(|| (planned.what.clone(), Instant::now(), 0));
                 Ok(Some(planned))

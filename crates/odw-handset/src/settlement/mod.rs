@@ -6,6 +6,8 @@ pub(crate) mod keeper;
 mod plan;
 pub(crate) mod products;
 mod survey;
+mod task_act;
+mod task_plan;
 mod wallet;
 
 pub(crate) use allowed::underlying_of;

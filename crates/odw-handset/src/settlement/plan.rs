@@ -20,6 +20,8 @@ pub enum Step {
     Wait(String),
     /// Something that a person must do.
     Blocked(String),
+    /// A decision that is the owner's, with nothing in its way.
+    Yours(String),
     Done(String),
 }
 
@@ -34,7 +36,7 @@ pub struct Move {
     pub needs_a_person: bool,
 }
 
-fn send(what: impl Into<String>, call: Transaction) -> Step {
+pub fn send(what: impl Into<String>, call: Transaction) -> Step {
     Step::Send(Move { what: what.into(), call, is_theirs_first: false, needs_a_person: false })
 }
 
@@ -59,7 +61,7 @@ impl Case {
     }
 
     /// A step that either side may send.
-    fn shared(&self, what: &str, call: Transaction) -> Step {
+    pub fn shared(&self, what: &str, call: Transaction) -> Step {
         Step::Send(Move {
             what: what.into(),
             call,
@@ -72,6 +74,9 @@ impl Case {
 impl Keeper {
     pub(super) async fn plan(&mut self, case: &Case, head: &Block) -> Result<Step, Error> {
         let (Case { ticket, position, side, .. }, to) = (case, case.ticket.contract);
+        if let Some(hire) = ticket.task() {
+            return self.plan_task(case, hire, head).await;
+        }
         let owed = Deposit { units: position.owed[*side as usize], ..case.deposit() };
         Ok(match (position.phase, ticket.collar().cloned()) {
             _ if case.is_unfunded(head) => self.plan_funding(case, head).await?,
@@ -119,6 +124,18 @@ impl Keeper {
         send(what, Transaction::call(deposit.token, &IERC20::approveCall { spender, amount: units }))
     }
 
+    /// Some tokens refuse to change an allowance that is not zero.
+    pub(super) async fn raise_allowance(&self, case: &Case, allowance: U256, needed: U256) -> Step {
+        let must_clear = !allowance.is_zero() && self.would_revert(&self.approval(case, needed)).await;
+        self.approval(case, if must_clear { U256::ZERO } else { needed })
+    }
+
+    /// The step that says that our wallet cannot pay.
+    pub(super) fn short_of(&self, case: &Case, balance: U256, needed: U256) -> Step {
+        let [held, needed] = [balance, needed].map(|units| self.chain.show(Deposit { units, ..case.deposit() }));
+        Step::Blocked(format!("Too little balance: your wallet holds {held}, and this deal needs {needed}"))
+    }
+
     /// Takes back the approval of a deal that lapsed. A larger one is the wallet owner's own doing, and stays.
     async fn plan_release(&self, case: &Case, head: &Block) -> Result<Step, Error> {
         let (_, allowance) = case.ticket.means(&self.rpc, case.side, At::Number(head.number)).await?;
@@ -146,10 +163,7 @@ impl Keeper {
             }
         }
         if balance < deposit.units {
-            let (held, needed) = (self.chain.show(Deposit { units: balance, ..deposit }), self.chain.show(deposit));
-            return Ok(Step::Blocked(format!(
-                "Too little balance: your wallet holds {held}, and this deal needs {needed}"
-            )));
+            return Ok(self.short_of(case, balance, deposit.units));
         }
         if let Some(collar) = ticket.collar() {
             self.check_price_access(collar.feedId).await?;
@@ -165,9 +179,7 @@ impl Keeper {
             other.ticket.tid == ticket.tid || other.progress.authorised && other.is_unfunded(head)
         });
         if allowance < pending {
-            // Some tokens refuse to change an allowance that is not zero.
-            let must_clear = !allowance.is_zero() && self.would_revert(&self.approval(case, pending)).await;
-            return Ok(self.approval(case, if must_clear { U256::ZERO } else { pending }));
+            return Ok(self.raise_allowance(case, allowance, pending).await);
         }
         let they_can_pay = their_balance.min(their_allowance) >= ticket.deposits[them as usize].units;
         let funds_alone = position.funded[them as usize] || !ticket.needs_signatures() && ticket.leader() == *side;

@@ -3,13 +3,14 @@
 use odw_chain::contracts::shared_address;
 use odw_protocol::{
     Json, Millis, Number,
-    terms::{COLLAR, Collar, Layout, Product, SWAP, Settlement, Submitter, Swap, Template},
+    terms::{COLLAR, Collar, Layout, Product, SWAP, Settlement, Submitter, Swap, TASK, Task, Template, Timeouts},
 };
 
 use super::{ChainSettings, allowed::underlying_of};
 use crate::{
     Error,
     api::{Figure, Setting, Span},
+    tasks::Offer,
 };
 
 /// Whoever holds both signatures has an option until the ticket lapses, so this is short.
@@ -41,6 +42,7 @@ pub fn with_settings(
     let terms = match schema.as_str() {
         COLLAR => Json::encode(&collar(base.layout(), &settings, instrument, required(chain)?, now)?),
         SWAP => Json::encode(&swap(base.layout(), &settings, instrument, required(chain)?)?),
+        TASK => Json::encode(&task(base.layout(), &settings, required(chain)?)?),
         _ => Ok(free_form(&base, schema, &settings)),
     };
     terms.and_then(|terms| Product::read(Some(&terms))).map_err(Error::usage)
@@ -152,6 +154,47 @@ fn swap(base: Layout, settings: &[&Setting], instrument: &str, chain: &ChainSett
     };
     settings.iter().try_for_each(|setting| adjust(&mut swap.settlement, setting))?;
     Ok(swap)
+}
+
+fn task(base: Layout, settings: &[&Setting], chain: &ChainSettings) -> Result<Task, Error> {
+    let offer = settings
+        .iter()
+        .rfind(|setting| setting.key == Offer::SETTING)
+        .map(|setting| serde_json::from_str(&setting.value));
+    let mut task = match (offer, base) {
+        (Some(Ok(Offer { scope, quote, .. })), _) => Task {
+            schema: TASK.into(),
+            task: String::new(),
+            params: scope.params,
+            quote,
+            timeouts: Timeouts::default(),
+            treasury: scope.treasury.address.to_string(),
+            protocol_fee: scope.treasury.fee,
+            settlement: Settlement {
+                address: Some(scope.treasury.contract().to_string()),
+                token: Some(scope.token),
+                ..settlement(Template::TaskDeal, chain)
+            },
+        },
+        (None, Layout::Task(base)) => *base,
+        _ => return Err(Error::usage("a task needs a verifier's quote, so `odw task hire` opens its line")),
+    };
+    for Setting { key, value } in settings.iter().filter(|setting| setting.key != Offer::SETTING) {
+        let seconds = match key.as_str() {
+            "task" => {
+                task.task.clone_from(value);
+                continue;
+            }
+            "accept" => &mut task.timeouts.accept,
+            "deliver" => &mut task.timeouts.deliver,
+            "review" => &mut task.timeouts.review,
+            "verify" => &mut task.timeouts.verify,
+            "settle" => &mut task.timeouts.settle,
+            _ => return Err(Error::usage(format!("`{key}` is not a term of a task; `odw schemas` lists them"))),
+        };
+        *seconds = (value.parse::<Span>()?.0 / 1000).try_into().unwrap_or(u32::MAX);
+    }
+    Ok(task)
 }
 
 /// A time with its zone, epoch milliseconds, or a span from now, which is cut to a whole minute.

@@ -6,10 +6,10 @@ use std::{
 };
 
 use odw_chain::{
-    Address, At, B256, Bytes, U256,
+    Address, At, B256, Bytes, QuoteScope, U256,
     contracts::{IERC20, shared_address},
 };
-use odw_protocol::terms::Template;
+use odw_protocol::terms::{Task, Template};
 
 use super::keeper::Keeper;
 use crate::Error;
@@ -29,6 +29,8 @@ pub struct Need {
     pub feed: Option<B256>,
     /// A counterparty's link that only its contract wallet can vouch for: address, digest and signature.
     pub contract_wallet: Option<(Address, B256, Bytes)>,
+    /// A task, whose verifier's quote must be good.
+    pub task: Option<Box<Task>>,
 }
 
 /// Our wallet's balance of each allowed token.
@@ -38,7 +40,8 @@ impl Keeper {
     pub(super) async fn survey(&mut self, need: &Need) -> Result<Balances, Error> {
         let (rpc, owner) = (&self.rpc, self.address);
         rpc.check_chain(self.chain.chain_id).await?;
-        match shared_address(need.template) {
+        let scope = need.task.as_deref().map(QuoteScope::of).transpose()?;
+        match scope.as_ref().map(|scope| scope.treasury.contract()).or(shared_address(need.template)) {
             None => rpc.check_deployer().await?,
             Some(address) if rpc.holds(address, need.template, At::Latest).await? => {}
             Some(_) => {
@@ -52,6 +55,9 @@ impl Keeper {
             && !rpc.accepts(*wallet, *digest, signature).await?
         {
             return Err(Error::new("no_link", format!("their wallet {wallet} did not sign its link")));
+        }
+        if let Some((scope, task)) = scope.zip(need.task.as_ref()) {
+            scope.check(rpc, &task.quote).await?;
         }
         if self.sender.is_some() {
             rpc.check_gas(owner, &rpc.price(DEAL_GAS).await?).await?;

@@ -7,7 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::SolValue;
-use odw_chain::{Transaction, contracts::Artifact};
+use odw_chain::{
+    Transaction, Wallet,
+    contracts::{Artifact, default_arguments},
+};
 use odw_handset::{Error, settlement::ChainSettings};
 use odw_http::Endpoint;
 use odw_protocol::terms::Template;
@@ -45,6 +48,8 @@ pub struct Chain {
     pub endpoint: Endpoint,
     dollar: Address,
     oracle: Address,
+    /// The verifier that every practice profile allows.
+    pub verifier: Wallet,
 }
 
 impl Chain {
@@ -52,9 +57,9 @@ impl Chain {
         let evm = SharedEvm(Arc::new(Mutex::new(Evm::new())));
         let [_, token, oracle] = Artifact::practice();
         let named = ("Practice dollar", "USDC", DOLLAR_DECIMALS).abi_encode_params();
-        let templates =
-            [Template::CollarDealV2, Template::SwapDeal].map(|template| Artifact::of(template).deployment(&[]));
-        [token.deployment(&named), oracle.deployment(&[])]
+        let templates = [Template::CollarDealV2, Template::SwapDeal, Template::TaskDeal]
+            .map(|template| Artifact::of(template).deployment(&default_arguments(template)));
+        [token.deployment(&named), oracle.deployment(&[]), Artifact::command_spec().deployment(&[])]
             .into_iter()
             .chain(templates)
             .try_for_each(|call| evm.arrange(call))?;
@@ -62,7 +67,14 @@ impl Chain {
         let (endpoint, routes) =
             (listener.local_addr().map_err(failed)?.to_string().parse()?, server::routes(evm.clone()));
         let server = tokio::spawn(async { drop(axum::serve(listener, routes).await) });
-        Ok(Self { evm, server, endpoint, dollar: token.address(&named), oracle: oracle.address(&[]) })
+        Ok(Self {
+            evm,
+            server,
+            endpoint,
+            dollar: token.address(&named),
+            oracle: oracle.address(&[]),
+            verifier: Wallet::random(),
+        })
     }
 
     /// Gives a wallet gas and play dollars.
@@ -77,6 +89,7 @@ impl Chain {
         let found = ChainSettings::discover(self.endpoint.clone()).await?;
         let mut settings = ChainSettings { oracle: Some(self.oracle), hermes: self.endpoint.clone(), ..found };
         settings.allow_token("USDC", self.dollar).await?;
+        settings.verifiers.insert(crate::VERIFIER.into(), self.verifier.address());
         settings.tokens.values_mut().for_each(|token| token.escrow_limit = Some(STARTING_DOLLARS.into()));
         Ok(settings)
     }

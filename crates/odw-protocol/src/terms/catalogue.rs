@@ -4,7 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Bargain, COLLAR, Collar, FREEFORM, Freeform, SWAP, Struck, Swap};
+use super::{Bargain, COLLAR, Collar, FREEFORM, Freeform, SWAP, Struck, Swap, TASK, Task};
 use crate::{ChainHash, ConvId, Json, Number, PublicKey, Stamp};
 
 /// One schema.
@@ -33,10 +33,21 @@ const SWAP_EXAMPLE: &str = r#"{"schema":"swap1","base":{"address":"0x00000000000
   "quote":{"address":"0x00000000000000000000000000000000000000d0","decimals":6},"settlement":{"contract":"SwapDeal",
   "chain_id":31337,"address":"0x00000000000000000000000000000000000000c1","funding_ms":300000}}"#;
 
+const TASK_EXAMPLE: &str = r#"{"schema":"task1","task":"Turn the price list into JSON","params":"python3 -m json.tool",
+  "quote":{"verifier":"0x00000000000000000000000000000000000000f0","hirer":"0xb1b1b1b1b1b1b1b1b1b1b1b1b1b1b1b1b1b1b1b1",
+  "worker":"0x5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e","spec":"0x00000000000000000000000000000000000000f1","fee":"2",
+  "deadline":1800003600,"nonce":7,"sig":"0x00"},
+  "timeouts":{"accept":3600,"deliver":86400,"review":86400,"verify":3600,"settle":259200},
+  "treasury":"0x000000000000000000000000000000000000dEaD","protocol_fee":0,"settlement":{"contract":"TaskDeal",
+  "chain_id":31337,"address":"0x00000000000000000000000000000000000000c2","funding_ms":300000,
+  "token":{"address":"0x00000000000000000000000000000000000000d0","decimals":6}}}"#;
+
 /// Every schema that a handset deals in.
-pub fn catalogue() -> [Entry; 3] {
+pub fn catalogue() -> [Entry; 4] {
     let collar = "schema=collar1 strike_low=PRICE strike_high=PRICE expiry=TIME (2027-06-24T15:00Z, or 30d from now); \
                   optionally submitter=buyer|seller, contract=CollarDeal, funding=5m";
+    let task = "nothing at first: `odw task hire` opens the line. Then optionally task=TEXT, and accept, deliver, review, \
+verify or settle=TIME";
     let swap = "schema=swap1, on an instrument BASE-QUOTE of two allowed tokens; optionally submitter=buyer|seller, funding=5m";
     [
         entry::<Freeform>(
@@ -47,6 +58,7 @@ pub fn catalogue() -> [Entry; 3] {
         ),
         entry::<Collar>(COLLAR, "XAU-USD-COLLAR-JUN27", collar, COLLAR_EXAMPLE),
         entry::<Swap>(SWAP, "WETH-USDC", swap, SWAP_EXAMPLE),
+        entry::<Task>(TASK, "TASK-USDC", task, TASK_EXAMPLE),
     ]
 }
 

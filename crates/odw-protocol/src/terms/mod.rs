@@ -3,6 +3,7 @@
 
 mod catalogue;
 mod schemas;
+mod task;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ pub use schemas::{Collar, Dealer, Freeform, Layout, Settlement, Struck, Submitte
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use task::{Task, Timeouts, VerifierQuote};
 
 use crate::{ConvId, Json, JsonError, Number, PublicKey, Round, Seq, Stamp, Transcript, object};
 
@@ -21,6 +23,8 @@ pub const FREEFORM: &str = "freeform1";
 pub const COLLAR: &str = "collar1";
 /// The schema of a token swap.
 pub const SWAP: &str = "swap1";
+/// The schema of hired work.
+pub const TASK: &str = "task1";
 
 /// The longest product, so that the terms still fit a sealed CONFIRM.
 pub const PRODUCT_MAX_BYTES: usize = 1_500;
@@ -108,7 +112,8 @@ fn layout_of(terms: &BTreeMap<String, Json>) -> Result<Layout, JsonError> {
         Some(FREEFORM) => Layout::Freeform,
         Some(COLLAR) => Layout::Collar(own().decode()?),
         Some(SWAP) => Layout::Swap(own().decode()?),
-        _ => return Err(JsonError(format!("`schema` must be {FREEFORM}, {COLLAR} or {SWAP}"))),
+        Some(TASK) => Layout::Task(own().decode()?),
+        _ => return Err(JsonError(format!("`schema` must be {FREEFORM}, {COLLAR}, {SWAP} or {TASK}"))),
     };
     layout.check().map(|()| layout)
 }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Task;
 use crate::{Amount, ChainHash, ConvId, JsonError, Millis, Number, PublicKey};
 
 /// What the line and the hit decide, in every schema.
@@ -34,7 +35,7 @@ pub struct Dealer {
 }
 
 /// Who sends the transaction that opens the deal.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Submitter {
     /// Only the buyer.
@@ -55,10 +56,12 @@ pub enum Template {
     CollarDeal,
     /// Swaps.
     SwapDeal,
+    /// Escrow for hired work.
+    TaskDeal,
 }
 
 /// An ERC-20 token.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Token {
     /// Its contract.
@@ -68,7 +71,7 @@ pub struct Token {
 }
 
 /// Where and how a deal settles.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settlement {
     /// The template.
@@ -85,7 +88,7 @@ pub struct Settlement {
     pub funding_ms: Millis,
     /// Collars only: `pyth-dual`, meaning Pyth's first price at or after expiry, or a price that both wallets sign.
     pub mode: Option<String>,
-    /// Collars only: the collateral, counted as one US dollar a unit.
+    /// A collar's collateral, counted as one US dollar a unit, or what a task pays in.
     pub token: Option<Token>,
     /// Collars only: Pyth's contract.
     pub oracle: Option<String>,
@@ -148,9 +151,11 @@ pub enum Layout {
     Collar(Box<Collar>),
     /// `swap1`.
     Swap(Box<Swap>),
+    /// `task1`.
+    Task(Box<Task>),
 }
 
-fn require(holds: bool, problem: &str) -> Result<(), JsonError> {
+pub(super) fn require(holds: bool, problem: &str) -> Result<(), JsonError> {
     if holds { Ok(()) } else { Err(JsonError(problem.into())) }
 }
 
@@ -161,6 +166,7 @@ impl Layout {
             Self::Freeform => None,
             Self::Collar(collar) => Some(&collar.settlement),
             Self::Swap(swap) => Some(&swap.settlement),
+            Self::Task(task) => Some(&task.settlement),
         }
     }
 
@@ -173,13 +179,21 @@ impl Layout {
             "`address` is given for all but a CollarDeal",
         )?;
         let for_collars = [on.mode.is_some(), on.token.is_some(), on.oracle.is_some(), on.pyth_id.is_some()];
+        if let Self::Task(task) = self {
+            let is_plain = on.contract == Template::TaskDeal && for_collars == [false, true, false, false];
+            require(is_plain, "a task settles by TaskDeal, with a `token` and no oracle")?;
+            return task.check();
+        }
         let Self::Collar(collar) = self else {
             return require(
                 on.contract == Template::SwapDeal && for_collars == [false; 4],
                 "a swap settles by SwapDeal, with no oracle",
             );
         };
-        require(on.contract != Template::SwapDeal, "a collar settles by CollarDealV2 or CollarDeal")?;
+        require(
+            matches!(on.contract, Template::CollarDealV2 | Template::CollarDeal),
+            "a collar settles by CollarDealV2 or CollarDeal",
+        )?;
         require(for_collars == [true; 4], "a collar's settlement needs `mode`, `token`, `oracle` and `pyth_id`")?;
         require(on.mode.as_deref() == Some("pyth-dual"), "`mode` must be pyth-dual")?;
         require(collar.expiry.is_multiple_of(1000), "`expiry` must be a whole second")?;

@@ -14,6 +14,7 @@ use std::{
 };
 
 use odw_disk::DiskError;
+use odw_listen::{Window, Windows};
 use odw_protocol::{
     ConvId, Conversation, Millis, Party, PublicKey, Refusal, SecretKey, Standing,
     message::{Delivery, FromRelay, Sync},
@@ -28,7 +29,6 @@ use crate::{
     outbox::Item,
     registry::Registry,
     shipper::Progress,
-    window::{Window, Windows},
 };
 
 /// A conversation in memory: it is open, or has frames that are not yet shipped, or was just asked for.

@@ -45,7 +45,7 @@ struct Board {
     axes: Vec<AxeLine>,
     /// `None` while the record is unavailable.
     tape: Option<Vec<TapeRow>>,
-    templates: &'static [Value; 3],
+    templates: &'static [Value; 4],
     has_more_dealers: bool,
     has_more_axes: bool,
 }

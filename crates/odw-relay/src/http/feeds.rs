@@ -125,8 +125,8 @@ pub(super) async fn chain_events(
     Ok(Body(rows(shared.history.read(move |readers| readers.record()?.chain_events(cursor(query.after))).await?)))
 }
 
-pub(super) fn described_templates() -> &'static [Value; 3] {
-    static ALL: std::sync::LazyLock<[Value; 3]> =
+pub(super) fn described_templates() -> &'static [Value; 4] {
+    static ALL: std::sync::LazyLock<[Value; 4]> =
         std::sync::LazyLock::new(|| contracts::TEMPLATES.map(contracts::describe));
     &ALL
 }

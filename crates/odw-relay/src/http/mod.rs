@@ -8,23 +8,20 @@ mod routes;
 mod status;
 mod tunnel;
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Json as Body,
     body::Bytes,
     extract::{
-        ConnectInfo, FromRequest, FromRequestParts, Query, Request, State, WebSocketUpgrade,
+        FromRequest, FromRequestParts, Query, Request, State, WebSocketUpgrade,
         ws::rejection::WebSocketUpgradeRejection,
     },
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
-    serve::ListenerExt,
 };
 pub use board::Cache as BoardCache;
+use odw_listen::Approach;
 use odw_protocol::{
     Refusal,
     limits::{MESSAGE_MAX_BYTES, PAGE_MAX_ROWS},
@@ -34,7 +31,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 pub use tunnel::Sessions;
 
-use crate::{Shared, socket, window::Approach};
+use crate::{Shared, socket};
 
 type App = State<Arc<Shared>>;
 
@@ -48,12 +45,8 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         .method_not_allowed_fallback(async || {
             Refused::other(StatusCode::METHOD_NOT_ALLOWED, "malformed", "wrong method")
         })
-        .layer(axum::extract::DefaultBodyLimit::max(MESSAGE_MAX_BYTES))
         .with_state(shared);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    if let Err(error) = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await {
-        tracing::error!("the listener failed: {error}");
-    }
+    odw_listen::serve(listener, routes, None).await;
 }
 
 async fn upgrade(
@@ -120,12 +113,7 @@ impl FromRequestParts<Arc<Shared>> for Peer {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refused> {
-        // Only the last entry is the proxy's own word. A client can write the others.
-        let header = parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| shared.config.behind_proxy);
-        let forwarded = header.and_then(|value| value.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
-        let direct =
-            parts.extensions.get::<ConnectInfo<SocketAddr>>().expect("`serve` gives every request its peer").ip();
-        Ok(Self(forwarded.unwrap_or(direct)))
+        Ok(Self(odw_listen::client_address(parts, shared.config.behind_proxy)))
     }
 }
 
@@ -148,10 +136,8 @@ impl<S: Send + Sync> FromRequest<S> for Text {
     type Rejection = Refused;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Refused::other(status, "too_large", "a request may hold 64 KiB"),
-            _ => Refusal::Malformed(rejection.body_text()).into(),
-        })?;
+        let bytes =
+            Bytes::from_request(request, state).await.map_err(|rejection| Refusal::Malformed(rejection.body_text()))?;
         let text = str::from_utf8(&bytes).map_err(|_| Refusal::Malformed("the request is not UTF-8".into()))?;
         Ok(Self(odw_protocol::text::without_bom(text).to_owned()))
     }

@@ -2,12 +2,13 @@
 
 use axum::{Json as Body, extract::State};
 use odw_chain::EvmLink;
+use odw_listen::Approach;
 use odw_protocol::{Json, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{App, Peer, Refused, Text};
-use crate::{Shared, exchange::Post, window::Approach};
+use crate::{Shared, exchange::Post};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Registered {

@@ -16,6 +16,7 @@ use axum::{
 };
 use futures_channel::mpsc;
 use futures_util::{SinkExt, StreamExt};
+use odw_listen::Approach;
 use odw_protocol::Refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -23,7 +24,7 @@ use serde_json::value::RawValue;
 use tokio::{sync::watch, time::timeout};
 
 use super::{App, Peer, Refused, Text, private::json};
-use crate::{Shared, socket, window::Approach};
+use crate::{Shared, socket};
 
 /// Longer than the pause between pings, so that a poll comes back empty only before the hello.
 const POLL_WAIT: Duration = Duration::from_secs(10);

@@ -48,10 +48,12 @@ pub struct Windows<K> {
 }
 
 impl<K: Hash + Eq> Windows<K> {
+    /// Windows that each admit `limit` actions.
     pub fn new(limit: u32) -> Self {
         Self { limit, swept_at: 0, windows: HashMap::new() }
     }
 
+    /// Counts a sender's action if it fits.
     pub fn admit(&mut self, sender: K, now: Millis) -> Result<(), Refusal> {
         if self.swept_at.abs_diff(now) >= RATE_WINDOW_MS {
             self.windows.retain(|_, window| window.0.back().is_some_and(|last| last.abs_diff(now) < RATE_WINDOW_MS));
@@ -64,7 +66,9 @@ impl<K: Hash + Eq> Windows<K> {
 /// What an address is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Approach {
+    /// Opening a socket, or searching.
     Connect,
+    /// Registering something, or logging in.
     Register,
 }
 
@@ -73,10 +77,12 @@ pub enum Approach {
 pub struct Edge(Mutex<Windows<(IpAddr, Approach)>>);
 
 impl Edge {
+    /// Limits of `limit` for each address and approach.
     pub fn new(limit: u32) -> Self {
         Self(Mutex::new(Windows::new(limit)))
     }
 
+    /// Counts an approach if it fits.
     pub fn admit(&self, address: IpAddr, approach: Approach, now: Millis) -> Result<(), Refusal> {
         // One IPv6 customer holds a whole /64.
         let address = match address.to_canonical() {
