@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
+import sqlite3
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -13,14 +14,28 @@ from typing import Any
 import aiohttp
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
+from eth_utils.address import to_checksum_address
 
-from .chain import Chain, eventually
+from .chain import STRANGER, Chain, Contract, eventually, init_code
 from .chain_party import sign_text
 from .encoding import Json
 from .relay import odw_binary
 
 START_PATIENCE_S = 600
 """The first start on a machine downloads the model."""
+
+NOBODY = "0x000000000000000000000000000000000000dEaD"
+
+
+async def task_deal(chain: Chain, fee: int = 0) -> Contract:
+    """Deploys a `TaskDeal`. With no fee it is the one that every market lists, and each other fee gives another."""
+    return await Contract(chain, "TaskDeal", NOBODY, fee).deploy()
+
+
+async def another_spec(chain: Chain) -> str:
+    """Deploys a copy of `CommandSpec` at a new address."""
+    receipt = await chain.send(STRANGER, None, "0x" + init_code("CommandSpec").hex())
+    return to_checksum_address(receipt["contractAddress"])
 
 
 class Market:
@@ -84,6 +99,11 @@ class Market:
     async def restart(self) -> None:
         await self.kill()
         await self.start()
+
+    def sql(self, statement: str, *values: object) -> list[Any]:
+        """Runs a statement on the market's database, behind its back."""
+        with contextlib.closing(sqlite3.connect(self.data / "market.db")) as database, database:
+            return database.execute(statement, values).fetchall()
 
     async def request(self, method: str, route: str, token: str = "", **options: Any) -> tuple[int, Json]:
         headers = ({"Authorization": f"Bearer {token}"} if token else {}) | options.pop("headers", {})
