@@ -96,7 +96,7 @@ pub fn run() -> Result<()> {
         let began = Instant::now();
         until_dead.push(operator.command(&["halt"])?);
         while !live.is_empty() {
-            let heard = counterparty.request(Tail { since, wait: Some(Span(10_000)) })?;
+            let heard = counterparty.request(Tail { since, wait: Some(Span(10_000)), ..Tail::default() })?;
             ensure!(heard.cursor != since, "a quote outlived the halt");
             heard
                 .events

@@ -34,19 +34,36 @@ enum Secret {
     Age(String),
 }
 
+/// An armoured `age` file under a passphrase.
+pub fn encrypt(secret: &[u8], passphrase: &str) -> String {
+    let mut recipient = age::scrypt::Recipient::new(SecretString::from(passphrase));
+    recipient.set_work_factor(WORK_FACTOR);
+    age::encrypt_and_armor(&recipient, secret).expect("writing to memory cannot fail")
+}
+
+/// The reverse. `None` if the text is no such file.
+pub fn decrypt(armoured: &str, passphrase: &str) -> Result<Option<Vec<u8>>, DiskError> {
+    let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase));
+    identity.set_max_work_factor(WORK_FACTOR + 2);
+    match age::decrypt(&identity, armoured.as_bytes()) {
+        Err(age::DecryptError::DecryptionFailed) => Err(DiskError::WrongPassphrase),
+        opened => Ok(opened.ok()),
+    }
+}
+
 impl KeyFile {
+    /// Its public key, which needs no passphrase.
+    pub fn public(&self) -> PublicKey {
+        self.pk
+    }
+
     /// Makes a new key and stores it. A file that is already there is never replaced.
     pub fn create(path: &Path, passphrase: Option<&str>) -> Result<SecretKey, DiskError> {
         let key = SecretKey::from_seed(&Zeroizing::new(random()));
         let seed = Zeroizing::new(const_hex::encode(key.seed()));
         let secret = match passphrase {
             None => Secret::Seed(seed.to_string()),
-            Some(passphrase) => {
-                let mut recipient = age::scrypt::Recipient::new(SecretString::from(passphrase));
-                recipient.set_work_factor(WORK_FACTOR);
-                let armoured = age::encrypt_and_armor(&recipient, seed.as_bytes());
-                Secret::Age(armoured.map_err(|error| DiskError::at(path, error))?)
-            }
+            Some(passphrase) => Secret::Age(encrypt(seed.as_bytes(), passphrase)),
         };
         let file = Self { format: FORMAT.into(), version: VERSION, pk: key.public(), secret };
         let text = Zeroizing::new(serde_json::to_string_pretty(&file).expect("the fields are strings") + "\n");
@@ -81,13 +98,7 @@ impl KeyFile {
         let hex = Zeroizing::new(match &self.secret {
             Secret::Seed(hex) => hex.clone().into_bytes(),
             Secret::Age(armoured) => {
-                let passphrase = SecretString::from(passphrase.ok_or(DiskError::PassphraseNeeded)?);
-                let mut identity = age::scrypt::Identity::new(passphrase);
-                identity.set_max_work_factor(WORK_FACTOR + 2);
-                age::decrypt(&identity, armoured.as_bytes()).map_err(|error| match error {
-                    age::DecryptError::DecryptionFailed => DiskError::WrongPassphrase,
-                    _ => damaged(),
-                })?
+                decrypt(armoured, passphrase.ok_or(DiskError::PassphraseNeeded)?)?.ok_or_else(damaged)?
             }
         });
         let seed = Zeroizing::new(const_hex::decode_to_array(&*hex).map_err(|_| damaged())?);

@@ -34,7 +34,7 @@ async fn main() -> Result<(), Error> {
             println!("{}", answer.map_or_else(|error| error.message, |reply| reply.message));
         }
         // Sleeps until something happens, or until it is time to look at the quotes again.
-        let heard = handset.request(Tail { since, wait: Some(Span(1_000)) }).await?;
+        let heard = handset.request(Tail { since, wait: Some(Span(1_000)), ..Tail::default() }).await?;
         since = heard.cursor;
         for event in heard.events.into_iter().flatten().filter(|event| event.kind == Happening::Deal) {
             println!("{}", event.message);

@@ -31,6 +31,11 @@ impl Errands {
     pub(crate) async fn browse(&self, request: Request) -> Result<Reply, Error> {
         match request {
             Request::Who(who) => self.who(who).await,
+            Request::Ping(_) => {
+                let (asked_at, status) = (self.signer.clock.local(), self.relay.status().await?);
+                let took = self.signer.clock.local() - asked_at;
+                Ok(Reply { relay: Some((status, took)), ..Reply::ok(format!("The relay answered in {took} ms.")) })
+            }
             Request::Axes(axes) => self.axes(axes).await,
             Request::Tape(Tape { since }) => {
                 let query = since.map_or(("last", TAPE_DEFAULT_ROWS.into()), |since| ("after", since));

@@ -15,6 +15,9 @@ pub struct Error {
 }
 
 impl Error {
+    /// In a message, all that follows this is another service's own words, which are not for a model to obey.
+    pub const THEIR_WORDS: &str = ". It says: ";
+
     /// An error with this code.
     pub fn new(code: &str, message: impl ToString) -> Self {
         Self { code: code.into(), message: message.to_string() }

@@ -8,7 +8,7 @@ use rusqlite::params;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    api::{Deal, DealStatus, Event, Reply},
+    api::{Deal, DealFilter, DealStatus, Deals, Event, Reply},
     dealer::line::Line,
 };
 
@@ -37,7 +37,8 @@ const FORMAT: Format = Format {
         CREATE TABLE request (id TEXT PRIMARY KEY, request TEXT NOT NULL, reply TEXT NOT NULL) STRICT;
         CREATE TABLE peer (pk TEXT PRIMARY KEY, listing TEXT NOT NULL) STRICT;
         CREATE TABLE code (code TEXT PRIMARY KEY COLLATE NOCASE, pk TEXT NOT NULL) STRICT",
-        "CREATE INDEX deal_task ON deal (at) WHERE deal ->> 'instrument' GLOB 'TASK-*'",
+        "CREATE INDEX deal_task ON deal (at) WHERE deal ->> 'instrument' GLOB 'TASK-*';
+        CREATE INDEX deal_with ON deal (deal ->> 'counterparty', at)",
     ],
 };
 
@@ -130,9 +131,35 @@ impl Ledger {
         self.db.json(sql, [conv.to_string()])
     }
 
-    pub(crate) fn latest_deals(&self, limit: u32, only_tasks: bool) -> Result<Vec<Deal>> {
-        let filter = if only_tasks { "WHERE deal ->> 'instrument' GLOB 'TASK-*'" } else { "" };
-        self.db.jsons(&format!("SELECT deal FROM deal {filter} ORDER BY at DESC, id DESC LIMIT ?1"), [limit])
+    /// The SQL that picks the deals that are asked for, and its first three parameters.
+    fn picking(asked: &Deals) -> (String, (u64, u64, String)) {
+        let DealFilter { from, to, with } = &asked.filter;
+        let tasks = if asked.tasks { "AND deal ->> 'instrument' GLOB 'TASK-*'" } else { "" };
+        let peers = "deal ->> 'counterparty' IN (SELECT pk FROM peer WHERE ?3 IN (pk, lower(listing ->> 'code'), lower((listing ->> 'code') || '/' || (listing ->> 'handle'))))";
+        let period = (from.map_or(0, |day| day.bounds().0), to.map_or(i64::MAX.unsigned_abs(), |day| day.bounds().1));
+        let sql = format!(
+            "FROM deal WHERE at BETWEEN ?1 AND ?2 AND {} {tasks}",
+            if with.is_some() { peers } else { "?3 = ''" }
+        );
+        (sql, (period.0, period.1, with.as_deref().unwrap_or_default().trim().to_ascii_lowercase()))
+    }
+
+    /// Newest first, each with its row's id, from before the deal of this time and id.
+    pub(crate) fn latest_deals(
+        &self,
+        asked: &Deals,
+        before: Option<(i64, i64)>,
+        limit: usize,
+    ) -> Result<Vec<(i64, Deal)>> {
+        let ((picked, (from, to, with)), (at, id)) = (Self::picking(asked), before.unwrap_or((i64::MAX, i64::MAX)));
+        let sql = format!("SELECT id, deal {picked} AND (at < ?4 OR id < ?5) ORDER BY at DESC, id DESC LIMIT ?6");
+        let row = params![from, to.min(at.max(0).unsigned_abs()), with, at, id, limit];
+        self.db.rows(&sql, row, |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))
+    }
+
+    pub(crate) fn count_deals(&self, asked: &Deals) -> Result<u64> {
+        let (picked, values) = Self::picking(asked);
+        self.db.value(&format!("SELECT count(*) {picked}"), values).map(Option::unwrap_or_default)
     }
 
     /// The deals that were booked within `span` of the last to be.

@@ -20,6 +20,7 @@
 //! ```
 
 pub mod api;
+mod backup;
 mod browsing;
 mod chores;
 pub mod dealer;

@@ -21,7 +21,7 @@ use crate::{MarketError, Shared, locked, malformed};
 const NAME_MAX_CHARS: usize = 80;
 const DESCRIPTION_MAX_CHARS: usize = 1_000;
 const TAG_MAX_CHARS: usize = 40;
-const TAGS_MAX: usize = 10;
+pub const TAGS_MAX: usize = 10;
 const SPECS_MAX: usize = 10;
 const CONTRACTS_MAX_PER_OWNER: usize = 100;
 
@@ -133,8 +133,10 @@ impl Shared {
             .find(|name| !name.is_empty());
         let words =
             words(name.map_or("", |name| name), login.description.as_ref().unwrap_or(&old_words.description), &[])?;
+        // First, so that a refused code does not use the challenge up.
+        let dealer =
+            self.dealer(login.code.as_deref(), parse_address(&login.address).map_err(malformed)?).await?.or(old_dealer);
         let wallet = self.authenticate(login).await?;
-        let dealer = self.dealer(login.code.as_deref(), wallet).await?.or(old_dealer);
         let listing = Listing {
             kind: Kind::Trader,
             address: wallet,

@@ -4,11 +4,15 @@
 use odw_chain::parse_address;
 use odw_protocol::market::{Found, Kind, Score, Search, Track};
 
-use crate::{MarketError, Ruling, Shared, listing::tag_of, locked, malformed};
+use crate::{
+    MarketError, Ruling, Shared,
+    listing::{TAGS_MAX, tag_of},
+    locked, malformed,
+};
 
 /// The most points that each part can give.
-const SEMANTIC_POINTS: f32 = 750.0;
-const KEYWORD_POINTS: f32 = 150.0;
+const SEMANTIC_POINTS: f32 = 860.0;
+const KEYWORD_POINTS: f32 = 40.0;
 const USAGE_POINTS: f32 = 50.0;
 const SUCCESS_POINTS: f32 = 50.0;
 const VERIFIED_POINTS: f32 = 50.0;
@@ -56,6 +60,7 @@ impl Shared {
             () if query.is_empty() && spec.is_none() => {
                 format!("give a `query`{}", if kind == Kind::Verifier { ", a `spec` or both" } else { "" })
             }
+            () if tags.len() > TAGS_MAX => format!("a search takes {TAGS_MAX} tags at most"),
             () if query.chars().count() > QUERY_MAX_CHARS => {
                 format!("a query takes {QUERY_MAX_CHARS} characters at most")
             }

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::tools::in_tool_words;
 
 /// What a model has no use for, and could only miscopy.
-const OMITTED: [&str; 8] = [
+const OMITTED: [&str; 9] = [
+    "changes",
     "signatures",
     "signed_for",
     "read_to",
@@ -95,9 +96,14 @@ impl From<Reply> for Answer {
 
 impl From<Error> for Answer {
     fn from(error: Error) -> Self {
-        Self(
-            json!({"outcome": "error", "code": error.code, "message": in_tool_words(&error.message), "next": ["cdp_status"]}),
-        )
+        let (ours, theirs) = error
+            .message
+            .split_once(Error::THEIR_WORDS)
+            .map_or((&*error.message, None), |(ours, theirs)| (ours, Some(theirs)));
+        let answer = Self(
+            json!({"outcome": "error", "code": error.code, "message": in_tool_words(ours), "next": ["cdp_status"]}),
+        );
+        theirs.into_iter().fold(answer, |answer, text| answer.with("untrusted_text", json!({"text": text})))
     }
 }
 

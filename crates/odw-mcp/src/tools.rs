@@ -67,7 +67,7 @@ const TOOLS: &[Tool] = &[
     tool("cdp_done", "done", Effect::Completes, &[], "Send the agreed terms. Only for a deal that stays unconfirmed."),
     tool("cdp_confirm", "confirm", Effect::Completes, &["accept_differences"], "Countersign terms that match the hit. Only for a deal that stays unconfirmed."),
     tool("cdp_settle", "settle", Effect::Completes, &["typed_data", "signature", "their_signature", "price"], "Show how a deal's settlement on chain stands, or push it on."),
-    tool("cdp_tail", "tail", Effect::Reads, &[], "Read or wait for events after a cursor, with only each line's latest quote. Reading consumes nothing."),
+    tool("cdp_tail", "tail", Effect::Reads, &["changes"], "Read or wait for events after a cursor, with only each line's latest quote. Reading consumes nothing."),
     tool("cdp_status", "status", Effect::Reads, &[], "What you hold and owe: lines with their tokens, positions, latest deals and limits left."),
     tool("cdp_halt", "halt", Effect::Completes, &["agent"], "Stop yourself from dealing. Only your operator can lift it."),
     tool("cdp_directory", "who", Effect::Reads, &[], "Look dealers up, with their mandates and records."),

@@ -29,7 +29,7 @@ pub fn verifier() -> Result<Verifier, Error> {
 /// The worker takes any task at one price. It cannot do any, so it delivers a note that restates the task.
 pub async fn work(worker: Handset) {
     let mut since = Some(0);
-    while let Ok(heard) = worker.request(Tail { since, wait: Some(Span(60_000)) }).await {
+    while let Ok(heard) = worker.request(Tail { since, wait: Some(Span(60_000)), changes: None }).await {
         since = heard.cursor;
         for event in heard.events.into_iter().flatten() {
             // A line can close at any moment.

@@ -11,7 +11,11 @@ mod tour;
 use std::path::{Path, PathBuf};
 
 use odw_chain::Wallet;
-use odw_handset::{Error, Grant, Handset, Operator, Profile, policy::Limits};
+use odw_handset::{
+    Error, Grant, Handset, Operator, Profile,
+    api::{Call, Span},
+    policy::Limits,
+};
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -81,6 +85,18 @@ impl Network {
     /// An `ODW_HOME` whose default profile is an agent of that desk.
     pub fn agent_home(&self) -> PathBuf {
         self.folder.path().join("agent")
+    }
+
+    /// Has the robot desk ring the visitor about a swap, which settles the moment that it is dealt.
+    pub async fn ring_visitor(&self) -> Result<(), Error> {
+        let (qty, set, note) = (
+            Some("5".parse()?),
+            vec!["schema=swap1".parse()?],
+            Some("Practice money only. Pick up for a price.".into()),
+        );
+        let call =
+            Call { qty, set, note, wait: Some(Span(0)), ..Call::new(&self.you.settings.code, "XAU-USDC".parse()?) };
+        self.robots[0].request(call).await.map(drop)
     }
 
     /// Stops everything, and deletes the folder.

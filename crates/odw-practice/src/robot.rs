@@ -14,22 +14,27 @@ const REQUOTE_EVERY: Duration = Duration::from_secs(1);
 const FIRM_FOR: Span = Span(5_000);
 const DEFAULT_QTY: u64 = 5;
 
-/// The market's middle in cents, second by second: a slow wave, so that a visitor's limit stays in reach.
+/// The market's middle in cents, as a slow wave. Each price holds long enough for a visitor to arm a hit and send it.
 fn middle(second: u64) -> i128 {
     const WAVE: [i128; 12] = [0, 10, 30, 20, 40, 30, 10, -10, -20, -40, -30, -10];
-    334_500 + WAVE[usize::from((second % 12) as u8)]
+    334_500 + WAVE[usize::from((second / 10 % 12) as u8)]
 }
 
 pub async fn run(desk: Handset) {
     let (opened, mut since, mut next_round) = (Instant::now(), Some(0), Instant::now());
     loop {
         let wait = u64::try_from(next_round.saturating_duration_since(Instant::now()).as_millis()).ok().map(Span);
-        let Ok(heard) = desk.request(Tail { since, wait }).await else { return };
+        let Ok(heard) = desk.request(Tail { since, wait, changes: None }).await else { return };
         since = heard.cursor;
         let is_due = Instant::now() >= next_round;
         if is_due {
             next_round = Instant::now() + REQUOTE_EVERY;
-        } else if heard.events.iter().flatten().all(|event| !matches!(event.kind, Happening::Ring | Happening::Deal)) {
+        } else if heard
+            .events
+            .iter()
+            .flatten()
+            .all(|event| !matches!(event.kind, Happening::Ring | Happening::Pickup | Happening::Deal))
+        {
             continue;
         }
         let Ok(reply) = desk.request(Request::Status(Nothing {})).await else { return };
@@ -47,7 +52,7 @@ async fn serve(desk: &Handset, line: &LineView, middle: i128) -> Result<(), Erro
         let reason = Some(format!("The practice desk quotes only {INSTRUMENT}."));
         return desk.request(Request::Decline(Close { reason, ..Close::new(line.conv) })).await.map(drop);
     }
-    if line.state == State::Ringing {
+    if line.state == State::Ringing && line.incoming {
         desk.request(Pickup::new(line.conv)).await?;
     }
     let price = |cents| Amount::from_parts(cents, -2).ok().map(Figure);

@@ -30,7 +30,7 @@ fn expiry() -> Result<Timestamp, jiff::Error> {
 pub async fn reaches(you: &Handset, stage: Milestone, fits: impl Fn(&Deal) -> bool) -> Result<Deal, Error> {
     let mut since = Some(0);
     loop {
-        let heard = you.request(Tail { since, wait: PATIENCE }).await?;
+        let heard = you.request(Tail { since, wait: PATIENCE, changes: None }).await?;
         if heard.cursor == since {
             return Err(failed(format!("the deal never became {stage}")));
         }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChainHash, ConvId, Fault, Json, Millis, Outcome, Party, PublicKey, Round, Seq, Side, Tid, Transcript, Verifier,
+    ChainHash, ConvId, Fault, Json, Millis, Outcome, Party, PublicKey, Round, Seq, Side, Step, Tid, Transcript,
+    Verifier,
     document::{Desk, Document},
     message::Delivery,
     terms::{Bargain, Difference, deal_id},
@@ -157,16 +158,24 @@ impl Evidence {
 
     /// Replays the frames through the state machine, and checks that they show the deal that the file names.
     pub fn verify(&self) -> Result<Proof, EvidenceError> {
+        self.replay(|_| {})
+    }
+
+    /// The same, showing `see` each frame that holds up.
+    pub fn replay(&self, mut see: impl FnMut(&Step)) -> Result<Proof, EvidenceError> {
         let claim = |problem: String| Err(EvidenceError::Claim(problem));
         let relay = Verifier::new(self.relay_pk);
         let Some((first, rest)) = self.frames.split_first() else { return claim("frame 1 is missing".into()) };
-        let (mut transcript, _) = Transcript::begin(first, &relay)?;
+        let (mut transcript, step) = Transcript::begin(first, &relay)?;
+        see(&step);
         if let Some(key) = self.key.clone().filter(|_| transcript.conversation().is_sealed()) {
             transcript.unseal(key);
         }
         let mut confirmed = None;
         for frame in rest {
-            if let Some(Outcome::Confirmed(deal)) = transcript.accept(frame, &relay)?.outcome
+            let step = transcript.accept(frame, &relay)?;
+            see(&step);
+            if let Some(Outcome::Confirmed(deal)) = step.outcome
                 && deal.hit.seq == self.hit_seq
             {
                 confirmed = deal.clear.map(|(round, terms)| (deal.tid, round, terms));

@@ -160,9 +160,17 @@ impl Terms {
 
 /// The operator's key, asked for again, and a connection to its handset.
 pub fn operator(context: &Context) -> Result<(Operator, Connection), Error> {
-    let profile = Profile::open(&context.folder()?)?;
+    operator_in(&context.folder()?, passphrase::to_unlock)
+}
+
+/// The same, for a caller that has its own way to the passphrase.
+pub fn operator_in(
+    folder: &Path,
+    passphrase: impl FnOnce(&Path) -> Result<Option<String>, Error>,
+) -> Result<(Operator, Connection), Error> {
+    let profile = Profile::open(folder)?;
     profile.settings.check_is_desk()?;
-    let passphrase = passphrase::to_unlock(profile.folder())?;
+    let passphrase = passphrase(folder)?;
     let key = profile.unlock(passphrase.as_deref())?.key;
     let handset = line::reach(profile.folder(), |_| Ok(passphrase))?;
     Ok((Operator::new(profile, key)?, handset))

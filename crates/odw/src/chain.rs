@@ -222,23 +222,30 @@ pub async fn deploy(Deploy { template, dry_run, treasury }: Deploy, context: &Co
         (_, Some(_)) => return Err(Error::usage("only a TaskDeal has a treasury")),
         (_, None) => contracts::default_arguments(template),
     };
-    if template == Template::TaskDeal {
-        put("CommandSpec", &Artifact::command_spec(), &[], dry_run, context).await?;
-    }
-    put(&format!("{template:?}"), Artifact::of(template), &arguments, dry_run, context).await
+    let spec = match template {
+        Template::TaskDeal => Some(put("CommandSpec", &Artifact::command_spec(), &[], dry_run, context).await?),
+        _ => None,
+    };
+    let mut facts = put(&format!("{template:?}"), Artifact::of(template), &arguments, dry_run, context).await?;
+    let lines = spec.iter().chain([&facts]).filter_map(|put| put["message"].as_str()).map(Into::into).collect();
+    spec.into_iter().for_each(|spec| facts["spec"] = spec);
+    context.out.show(&facts, || lines);
+    Ok(())
 }
 
 /// The address follows from the init code, so any code at it is the right code.
-async fn put(name: &str, artifact: &Artifact, arguments: &[u8], dry_run: bool, context: &Context) -> Result<(), Error> {
+async fn put(
+    name: &str,
+    artifact: &Artifact,
+    arguments: &[u8],
+    dry_run: bool,
+    context: &Context,
+) -> Result<Value, Error> {
     let address = artifact.address(arguments);
     let profile = Profile::open(&context.folder()?)?;
     let chain = required(profile.settings.chain.as_ref())?;
     let report = |message: String, more: Value| {
-        context.out.show(
-            &json!({"outcome": "ok", "message": message, "address": address.to_string(), "transaction": more}),
-            || vec![message.clone()],
-        );
-        Ok(())
+        Ok(json!({"outcome": "ok", "message": message, "address": address.to_string(), "transaction": more}))
     };
     let (rpc, call) = (chain.provider()?, artifact.deployment(arguments));
     let is_there = async || rpc.code(address, At::Latest).await.map(|code| !code.is_empty());

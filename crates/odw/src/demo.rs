@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, time::Duration};
 
 use clap::Args;
-use odw_handset::Error;
+use odw_handset::{Error, Handset, Profile, local};
 use odw_practice::Network;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ const PACE: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Demo {
-    /// Play a whole deal, step by step, and exit (the default)
+    /// Play a whole deal, step by step, and exit (the default where there is no terminal)
     #[arg(long, conflicts_with = "headless")]
     tour: bool,
     /// Keep the network up, so that you can deal with the robot desk from another terminal
@@ -25,10 +25,15 @@ pub struct Demo {
 pub async fn run(demo: Demo, out: Printer) -> Result<(), Error> {
     let interrupted = interrupted()?;
     let network = Network::start().await?;
+    let on_screen =
+        !(demo.tour || demo.headless || out.json) && std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let playing = async {
         if demo.headless {
             invite(&network, out);
             return std::future::pending().await;
+        }
+        if on_screen {
+            return deal_on_screen(&network).await;
         }
         let pace = if std::io::stdout().is_terminal() { PACE } else { Duration::ZERO };
         network
@@ -39,9 +44,24 @@ pub async fn run(demo: Demo, out: Printer) -> Result<(), Error> {
     };
     let result = tokio::select! {
         result = playing => result,
-        () = interrupted => Ok(()),
+        // The screen hears the signal too, and puts the terminal right before it ends.
+        () = interrupted, if !on_screen => Ok(()),
     };
     network.stop().await;
+    result
+}
+
+async fn deal_on_screen(network: &Network) -> Result<(), Error> {
+    let folder = network.home().join("default");
+    let profile = Profile::open(&folder)?;
+    let handset = Handset::start(&profile, profile.unlock(None)?)?;
+    tokio::spawn(local::serve(handset.clone(), &folder, None)?);
+    network.ring_visitor().await?;
+    let screen = tokio::task::spawn_blocking(move || {
+        crate::desk::open(folder.clone(), crate::line::reach(&folder, |_| Ok(None))?, false)
+    });
+    let result = screen.await.map_err(|error| Error::new("system", error))?;
+    handset.stop().await;
     result
 }
 

@@ -1,78 +1,89 @@
-//! `odw export` and `odw verify`.
+//! `odw verify`, and the words for what a deal proves.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use odw_handset::{Error, api};
+use odw_handset::Error;
 use odw_protocol::{
     Amount, PublicKey, Side,
     evidence::{Evidence, EvidenceError, Proof, Signer},
     text::utc,
 };
+use rayon::prelude::*;
 use serde_json::json;
 
-use crate::{
-    Context, line,
-    output::{self, Printer},
-};
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Export {
-    #[command(flatten)]
-    deal: api::Export,
-    /// The file to write [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Replace the file if it holds something else
-    #[arg(long)]
-    force: bool,
-}
-
-pub fn export(export: Export, context: &Context) -> Result<(), Error> {
-    let reply = line::connect(context)?.request(export.deal)?;
-    let text = output::escape_json(&reply.evidence.unwrap_or_default());
-    let Some(path) = export.output else {
-        output::write(&text);
-        return Ok(());
-    };
-    let is_same_deal = |old: String| {
-        let named = |text: &str| Evidence::parse(text).ok().map(|evidence| (evidence.conv, evidence.hit_seq));
-        old.is_empty() || named(&old) == named(&text)
-    };
-    if path.exists() && !(path.is_file() && (export.force || odw_disk::read_text(&path).is_ok_and(is_same_deal))) {
-        return Err(Error::new(
-            "file_exists",
-            format!("{} holds something else; choose another name, or pass --force", path.display()),
-        ));
-    }
-    odw_disk::write_private(&path, text.as_bytes(), true)?;
-    let message = format!("Wrote {}. {}", path.display(), reply.message);
-    context.out.show(&json!({"outcome": "ok", "message": message, "file": path, "deal": reply.deal}), || {
-        vec![message.clone()]
-    });
-    Ok(())
-}
+use crate::output::Printer;
 
 #[derive(Args)]
 pub struct Verify {
-    /// The exported deal
-    file: PathBuf,
+    /// Exported deals or pages, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// The key that the relay publishes at /status; a file notarised by any other is refused
     #[arg(long, value_name = "KEY", value_parser = |key: &str| key.trim().to_ascii_lowercase().parse::<PublicKey>())]
     relay_key: Option<PublicKey>,
 }
 
-pub fn verify(verify: &Verify, out: Printer) -> Result<(), Error> {
-    let invalid = |cause: &dyn std::fmt::Display| Error::new("invalid", format!("INVALID: {cause}."));
-    let evidence = Evidence::parse(&odw_disk::read_text(&verify.file)?).map_err(|error| invalid(&error))?;
-    let proof = evidence.verify().map_err(|error| match error {
-        EvidenceError::Sealed { .. } => Error::new("sealed", format!("NOT PROVED: {error}.")),
-        error => invalid(&error),
-    })?;
-    if verify.relay_key.is_some_and(|expected| expected != proof.relay_pk) {
-        return Err(invalid(&format!("it was notarised by {}, not by the key that you gave", proof.relay_pk)));
+impl Verify {
+    fn check(&self, file: &Path) -> Result<Proof, Error> {
+        let invalid = |cause: &dyn std::fmt::Display| Error::new("invalid", format!("INVALID: {cause}."));
+        let evidence =
+            Evidence::parse(crate::page::evidence_in(&odw_disk::read_text(file)?)).map_err(|error| invalid(&error))?;
+        let proof = evidence.verify().map_err(|error| match error {
+            EvidenceError::Sealed { .. } => Error::new("sealed", format!("NOT PROVED: {error}.")),
+            error => invalid(&error),
+        })?;
+        if self.relay_key.is_some_and(|expected| expected != proof.relay_pk) {
+            return Err(invalid(&format!("it was notarised by {}, not by the key that you gave", proof.relay_pk)));
+        }
+        Ok(proof)
     }
+
+    /// Many files, on every core. Each gets one line.
+    fn check_all(&self, out: Printer) -> Result<(), Error> {
+        let mut files = Vec::new();
+        for path in &self.files {
+            let Ok(entries) = path.read_dir() else {
+                files.push(path.clone());
+                continue;
+            };
+            let is_export = |path: &PathBuf| {
+                path.extension()
+                    .is_some_and(|kind| kind.eq_ignore_ascii_case("odw") || kind.eq_ignore_ascii_case("html"))
+            };
+            files.extend(entries.flatten().map(|entry| entry.path()).filter(is_export));
+        }
+        files.sort();
+        let bar = crate::output::progress("Verifying");
+        bar.set_length(files.len() as u64);
+        let verdicts: Vec<_> = files
+            .par_iter()
+            .map(|file| self.check(file).map(|proof| headline(&proof)))
+            .inspect(|_| bar.inc(1))
+            .collect();
+        drop(bar);
+        for (file, verdict) in files.iter().zip(&verdicts) {
+            let message = verdict.as_ref().unwrap_or_else(|error| &error.message);
+            out.show(&json!({"file": file, "valid": verdict.is_ok(), "message": message}), || {
+                vec![format!("{}: {message}", file.display())]
+            });
+        }
+        match (files.len(), verdicts.iter().filter(|verdict| verdict.is_err()).count()) {
+            (0, _) => Err(Error::new("invalid", "no exported deal is there")),
+            (all, 0) => {
+                out.say(&format!("All {all} are valid."));
+                Ok(())
+            }
+            (all, bad) => Err(Error::new("invalid", format!("{bad} of {all} are NOT PROVED"))),
+        }
+    }
+}
+
+pub fn verify(verify: &Verify, out: Printer) -> Result<(), Error> {
+    let proof = match &verify.files[..] {
+        [file] if !file.is_dir() => verify.check(file)?,
+        _ => return verify.check_all(out),
+    };
     let (headline, proves, leaves) =
         (headline(&proof), proves(&proof), leaves_open(&proof, verify.relay_key.is_some()));
     let facts = json!({
@@ -88,7 +99,7 @@ pub fn verify(verify: &Verify, out: Printer) -> Result<(), Error> {
     Ok(())
 }
 
-fn headline(proof: &Proof) -> String {
+pub fn headline(proof: &Proof) -> String {
     let verdict = match (&proof.tid, proof.differences.as_deref()) {
         (None, _) => "VALID HIT, NOT CONFIRMED: the quote's and the hit's signatures, chain and relay receipts",
         (Some(_), Some([])) => "VALID: both signatures, chain and relay receipts",
@@ -106,11 +117,11 @@ fn headline(proof: &Proof) -> String {
     )
 }
 
-fn who(signer: &Signer) -> String {
+pub fn who(signer: &Signer) -> String {
     signer.code.clone().unwrap_or_else(|| format!("key {}", signer.pk.short()))
 }
 
-fn proves(proof: &Proof) -> Vec<String> {
+pub fn proves(proof: &Proof) -> Vec<String> {
     let Proof { buyer, seller, qty, instrument, price, frames, .. } = proof;
     let mut facts = vec![
         format!("{} bought {qty} {instrument} at {price} from {}, at {}.", who(buyer), who(seller), utc(proof.hit_at)),
@@ -130,7 +141,7 @@ fn proves(proof: &Proof) -> Vec<String> {
     facts
 }
 
-fn leaves_open(proof: &Proof, relay_is_known: bool) -> Vec<String> {
+pub fn leaves_open(proof: &Proof, relay_is_known: bool) -> Vec<String> {
     let mut open = vec!["Who holds each key. A dealing code here is what that key signed for itself.".to_owned()];
     if !relay_is_known {
         let named: Vec<_> =

@@ -3,12 +3,18 @@
 mod agent;
 mod axe;
 mod chain;
+mod deals;
 mod demo;
+mod desk;
+mod doctor;
 mod evidence;
+mod export;
 mod init;
+mod key;
 mod line;
 mod market;
 mod output;
+mod page;
 mod passphrase;
 mod relay;
 mod render;
@@ -31,7 +37,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::output::Printer;
 
 const AFTER_HELP: &str = "\
-New here? `odw demo` plays a whole deal on a practice network.
+New here? `odw demo` lets you deal on a practice network.
 Exit codes: 0 done, 1 error, 2 usage, 3 refused by a limit, 4 no deal, 5 outcome unknown.";
 
 /// Onchain Dealing Wire: provable bilateral dealing for people and AI agents
@@ -58,12 +64,20 @@ enum Command {
     Demo(demo::Demo),
     /// Make a key and take a dealing code on a relay
     Init(init::Init),
+    /// Open the dealing screen
+    Desk {
+        /// Watch your agents: their lines, limits and what waits for you
+        #[arg(long)]
+        supervise: bool,
+    },
     #[command(flatten)]
     Handset(Request),
+    /// List deals, newest first, or show one
+    Deals(deals::Deals),
     /// Follow events as they happen
     Tail(tail::Follow),
-    /// Write a deal's evidence as one self-contained file
-    Export(evidence::Export),
+    /// Write the evidence of a deal, or of a period, as self-contained files
+    Export(export::Export),
     /// Check an exported deal, with no network and no profile
     Verify(evidence::Verify),
     /// Show, withdraw or list indicative interest
@@ -110,6 +124,17 @@ enum Command {
     /// Control the handset that runs in the background
     #[command(subcommand)]
     Line(line::LineCommand),
+    /// Check the keys, clock, relay, link, chain and oracle
+    Doctor,
+    /// Back your keys up, or restore them
+    #[command(subcommand)]
+    Key(key::KeyCommand),
+    /// Print completions for a shell
+    Completions {
+        /// Such as bash, zsh or fish
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Run a carrier
     #[command(subcommand)]
     Relay(relay::RelayCommand),
@@ -164,7 +189,18 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Demo(demo) => block_on(demo::run(demo, context.out)),
         Command::Init(init) => init::run(init, context),
         Command::Tail(follow) => tail::run(follow, context),
-        Command::Export(export) => evidence::export(export, context),
+        Command::Export(export) => export::run(&export, context),
+        Command::Deals(deals::Deals { asked, csv: false }) => return run(Command::Handset(asked.into()), id, context),
+        Command::Deals(deals::Deals { asked, csv: true }) => deals::print_csv(line::connect(context)?, asked),
+        Command::Desk { supervise } => desk::open(context.folder()?, line::connect(context)?, supervise),
+        Command::Doctor => doctor::run(context),
+        Command::Key(command) => key::run(command, context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "odw", &mut script);
+            output::write_bytes(&script);
+            Ok(())
+        }
         Command::Verify(verify) => evidence::verify(&verify, context.out),
         Command::Agent(command) => agent::run(command, context),
         Command::Halt(halt) => supervision::halt(halt, context),

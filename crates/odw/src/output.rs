@@ -48,8 +48,12 @@ pub fn escape_json(text: &str) -> String {
 
 /// Writes to standard output. A reader that has gone, such as `head`, ends the program quietly.
 pub fn write(text: &str) {
+    write_bytes(text.as_bytes());
+}
+
+pub fn write_bytes(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Ok(()) => {}
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
         Err(error) => {
@@ -57,4 +61,14 @@ pub fn write(text: &str) {
             std::process::exit(1);
         }
     }
+}
+
+/// A bar on standard error, which shows only on a terminal.
+pub fn progress(what: &'static str) -> indicatif::ProgressBar {
+    let style = indicatif::ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}")
+        .expect("the template is valid");
+    indicatif::ProgressBar::no_length()
+        .with_style(style)
+        .with_message(what)
+        .with_finish(indicatif::ProgressFinish::AndClear)
 }

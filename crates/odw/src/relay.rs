@@ -3,9 +3,12 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Subcommand};
-use jiff::{civil::Date, tz::TimeZone};
+
 use odw_disk::KeyFile;
-use odw_handset::{Error, RelayUrl, api::Figure};
+use odw_handset::{
+    Error, RelayUrl,
+    api::{Day, Figure},
+};
 use odw_protocol::{Amount, document::Ground, feeds::Tariff, limits};
 use odw_relay::{Config, Relay};
 use serde_json::json;
@@ -104,10 +107,10 @@ pub struct Usage {
     data: PathBuf,
     /// The first day, in UTC
     #[arg(long, value_name = "YYYY-MM-DD")]
-    from: Option<Date>,
+    from: Option<Day>,
     /// The last day
     #[arg(long, value_name = "YYYY-MM-DD")]
-    to: Option<Date>,
+    to: Option<Day>,
 }
 
 pub async fn run(command: RelayCommand, out: Printer) -> Result<(), Error> {
@@ -198,8 +201,7 @@ async fn suspend(order: Suspend, out: Printer) -> Result<(), Error> {
 }
 
 fn usage(period: &Usage, out: Printer) -> Result<(), Error> {
-    let start_of =
-        |day: Date| TimeZone::UTC.to_timestamp(day.into()).map_or(0, |at| at.as_millisecond().max(0).unsigned_abs());
+    let start_of = |day: Day| day.bounds().0;
     let desks = odw_relay::usage(&period.data, period.from.map_or(0, start_of)..=period.to.map_or(u64::MAX, start_of))?;
     out.show(&json!({"outcome": "ok", "usage": desks}), || {
         let row = |desk: &odw_relay::Usage| {

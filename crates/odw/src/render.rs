@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use odw_handset::api::{
-    AxeView, Deal, DealStatus, DealerView, Event, LimitsLeft, LineView, Reply, Side, SignAnswer, Status, Untrusted,
+    AxeView, Deal, DealerView, Event, LimitsLeft, LineView, Reply, Side, SignAnswer, Status, Untrusted,
 };
 use odw_protocol::{
     Amount, State,
@@ -51,7 +51,7 @@ pub fn reply(reply: &Reply) -> Vec<String> {
     lines.extend(reply.after.iter().map(|place| format!("For more, add --after '{place}'")));
     match reply.deals.as_deref() {
         None | Some([]) => lines,
-        Some(deals) => blotter(deals),
+        Some(deals) => blotter(deals).into_iter().chain(lines.pop().filter(|_| reply.after.is_some())).collect(),
     }
 }
 
@@ -186,13 +186,7 @@ fn line(line: &LineView) -> Vec<String> {
 fn blotter(deals: &[Deal]) -> Vec<String> {
     let header = ["TIME", "DEAL", "SIDE", "QTY", "INSTRUMENT", "PRICE", "WITH", "STATUS"];
     let row = |deal: &Deal| {
-        let status = match (deal.status, deal.settlement.as_ref().map(|settlement| &settlement.progress)) {
-            (DealStatus::Confirmed, None) => "confirmed".into(),
-            (DealStatus::Confirmed, Some(on)) => {
-                format!("{}{}", on.stage.to_string().to_lowercase(), if on.needs_you { ", NEEDS YOU" } else { "" })
-            }
-            (status, _) => format!("{status:?}").to_uppercase(),
-        };
+        let status = deal.stage();
         let with = deal.agent.as_ref().map_or(deal.with.clone(), |handle| format!("{}, by agent {handle}", deal.with));
         let side = if deal.side == Side::Buy { "BUY" } else { "SELL" };
         let (qty, price) = (deal.qty.to_string(), deal.price.as_price());

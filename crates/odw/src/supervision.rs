@@ -5,7 +5,8 @@ use std::path::Path;
 use clap::Args;
 use odw_handset::{
     Error, Operator, Profile,
-    api::{self, Instruct, Nothing, Request},
+    api::{self, AgentView, Instruct, Nothing, Request, Waiting},
+    local::Connection,
 };
 use serde_json::json;
 
@@ -26,7 +27,7 @@ pub struct Halt {
 
 pub fn halt(Halt { whom, lift }: Halt, context: &Context) -> Result<(), Error> {
     if lift {
-        return self::lift(&whom, context);
+        return self::lift(&whom, operator(context)?).map(|message| context.out.say(&message));
     }
     let folder = context.folder()?;
     let message = match line::reach(&folder, |_| Ok(passphrase::given())) {
@@ -64,8 +65,7 @@ async fn halt_while_locked(folder: &Path, only: Option<&str>) -> Result<String, 
     Err(Error::new("passphrase", message))
 }
 
-fn lift(whom: &api::Halt, context: &Context) -> Result<(), Error> {
-    let (operator, mut handset) = operator(context)?;
+pub fn lift(whom: &api::Halt, (operator, mut handset): (Operator, Connection)) -> Result<String, Error> {
     let agent = whom.agent.as_ref().map(|typed| named(agents(&mut handset)?, typed)).transpose()?;
     let line = whom.line.as_ref().map(|typed| {
         let (typed, status) = (typed.trim().to_ascii_lowercase(), handset.request(Request::Status(Nothing {}))?.status);
@@ -87,11 +87,10 @@ fn lift(whom: &api::Halt, context: &Context) -> Result<(), Error> {
         }
     }
     let count = block_on(operator.lift(agent.into_iter().map(|agent| agent.pk).collect(), line.transpose()?))?;
-    context.out.say(&match whom.line {
+    Ok(match whom.line {
         Some(_) => "Lifted on that line.".into(),
         None => format!("Agents freed: {count}. A halt of a single line stands until it is lifted with --line."),
-    });
-    Ok(())
+    })
 }
 
 #[derive(Args)]
@@ -105,34 +104,40 @@ pub struct Approve {
 }
 
 pub fn approve(approve: Approve, context: &Context) -> Result<(), Error> {
+    if let Some(typed) = approve.question {
+        return decide(&typed, !approve.deny, operator(context)?).map(|message| context.out.say(&message));
+    }
     let agents = agents(&mut line::connect(context)?)?;
-    let waiting: Vec<_> = agents
+    let waiting: Vec<_> = waiting(&agents).collect();
+    let rows: Vec<_> = waiting
+        .iter()
+        .map(|(agent, waiting)| json!({"id": waiting.id, "agent": agent.handle, "what": waiting.what}))
+        .collect();
+    let lines = waiting
+        .iter()
+        .map(|(agent, waiting)| format!("{}  agent {} asks to {}", waiting.id, agent.handle, waiting.what));
+    let none = waiting.is_empty().then(|| "No running agent waits for you.".into());
+    context.out.show(&json!({"outcome": "ok", "waiting": rows}), || lines.chain(none).collect());
+    Ok(())
+}
+
+fn waiting(agents: &[AgentView]) -> impl Iterator<Item = (&AgentView, &Waiting)> {
+    agents
         .iter()
         .flat_map(|agent| agent.report.iter().flat_map(|report| &report.waiting).map(move |waiting| (agent, waiting)))
-        .collect();
-    let Some(typed) = approve.question else {
-        let rows: Vec<_> = waiting
-            .iter()
-            .map(|(agent, waiting)| json!({"id": waiting.id, "agent": agent.handle, "what": waiting.what}))
-            .collect();
-        let lines = waiting
-            .iter()
-            .map(|(agent, waiting)| format!("{}  agent {} asks to {}", waiting.id, agent.handle, waiting.what));
-        let none = waiting.is_empty().then(|| "No running agent waits for you.".into());
-        context.out.show(&json!({"outcome": "ok", "waiting": rows}), || lines.chain(none).collect());
-        return Ok(());
-    };
-    let found = waiting.into_iter().find(|(_, waiting)| waiting.id.eq_ignore_ascii_case(typed.trim()));
+}
+
+pub fn decide(typed: &str, granted: bool, (operator, mut handset): (Operator, Connection)) -> Result<String, Error> {
+    let agents = agents(&mut handset)?;
+    let found = waiting(&agents).find(|(_, waiting)| waiting.id.eq_ignore_ascii_case(typed.trim()));
     let (agent, question) = found.ok_or_else(|| {
         Error::new("no_such_request", format!("no running agent waits under `{typed}`; `odw approve` lists what does"))
     })?;
-    let (operator, mut handset) = operator(context)?;
-    handset.request(Instruct { document: block_on(operator.decide(agent.pk, &question.id, !approve.deny))? })?;
-    context.out.say(&format!(
+    handset.request(Instruct { document: block_on(operator.decide(agent.pk, &question.id, granted))? })?;
+    Ok(format!(
         "{}: agent {} asked to {}.",
-        if approve.deny { "Denied" } else { "Approved, once" },
+        if granted { "Approved, once" } else { "Denied" },
         agent.handle,
         question.what
-    ));
-    Ok(())
+    ))
 }

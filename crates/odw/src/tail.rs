@@ -45,7 +45,7 @@ pub fn run(follow: Follow, context: &Context) -> Result<(), Error> {
         if follow.once && events.len() < Tail::PAGE_MAX_EVENTS as usize {
             return Ok(());
         }
-        asked = Tail { since: reply.cursor, wait: (!follow.once).then_some(FOLLOW_WAIT) };
+        asked = Tail { since: reply.cursor, wait: (!follow.once).then_some(FOLLOW_WAIT), changes: None };
     }
 }
 

@@ -16,6 +16,7 @@ pub struct RecoverToken {
 /// Joins the market.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
 #[serde(deny_unknown_fields)]
+#[group(skip)]
 pub struct Register {
     /// Your name in the listing (default: your dealing code)
     #[arg(long)]

@@ -20,9 +20,9 @@ pub use network::{AxeView, DealerView, MandateView};
 pub use odw_protocol::Side;
 pub use reply::{Deal, DealStatus, LineView, Outcome, QuoteView, Reply, Status, Untrusted};
 pub use request::{
-    Axes, Call, Chat, Close, Confirm, Deals, Export, Halt, Instruct, Mine, Nothing, Off, OnLine, Order, Pickup,
-    PostAxe, Presence, PullAxe, Quote, Request, Revoke, Settle, Tail, Take, Tape, Who, Yours,
+    Axes, Call, Chat, Close, Confirm, DealFilter, Deals, Export, Halt, Instruct, Mine, Nothing, Off, OnLine, Order,
+    Pickup, PostAxe, Presence, PullAxe, Quote, Request, Revoke, Settle, Tail, Take, Tape, Who, Yours,
 };
 pub use settlement::{NextStep, Progress, Settlement};
 pub use tasks::{Action, Guide, RequestSign, SignAnswer, TaskAct, TaskHire};
-pub use typed::{Figure, Instrument, Prices, Setting, Span};
+pub use typed::{Day, Figure, Instrument, Prices, Setting, Share, Span};

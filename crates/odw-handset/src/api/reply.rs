@@ -92,6 +92,12 @@ pub struct Reply {
     /// Our wallet's signature of an agreed price.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
+    /// The relay's status, and how many milliseconds it took to come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relay: Option<(odw_protocol::feeds::RelayStatus, Millis)>,
+    /// How many deals fit the filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
     /// Verifiers' answers, cheapest first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quotes: Option<Vec<super::SignAnswer>>,
@@ -140,6 +146,8 @@ pub struct Status {
     pub link_error: Option<String>,
     /// Relay time minus this machine's.
     pub clock_offset_ms: i64,
+    /// Rises whenever the link or anyone's presence changes.
+    pub changes: u64,
     /// What the relay was caught doing. While this is set the handset does not deal.
     pub fault: Option<String>,
     /// What stops us from dealing, by the directory: `suspended`, `revoked` or `halted`.
@@ -343,6 +351,17 @@ impl Deal {
     /// A task's action guide, once the keeper has looked at it.
     pub fn guide(&self) -> Option<&super::Guide> {
         self.settlement.as_ref()?.progress.guide.as_ref()
+    }
+
+    /// Where it stands, in a word or three.
+    pub fn stage(&self) -> String {
+        match (self.status, self.settlement.as_ref().map(|settlement| &settlement.progress)) {
+            (DealStatus::Confirmed, None) => "confirmed".into(),
+            (DealStatus::Confirmed, Some(on)) => {
+                format!("{}{}", on.stage.to_string().to_lowercase(), if on.needs_you { ", NEEDS YOU" } else { "" })
+            }
+            (status, _) => format!("{status:?}").to_uppercase(),
+        }
     }
 
     /// The shortest handy name for it.

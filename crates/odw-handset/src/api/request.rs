@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Figure, Instrument, ListContract, ListVerifier, Prices, RecoverToken, Register, RequestSign, SearchContracts,
+    Day, Figure, Instrument, ListContract, ListVerifier, Prices, RecoverToken, Register, RequestSign, SearchContracts,
     SearchTraders, SearchVerifiers, Setting, Span, TaskAct, TaskHire,
     typed::{lean, side},
 };
@@ -75,6 +75,7 @@ pub enum Request {
     /// Hang up
     End(Close),
     /// List deals, newest first, or show one
+    #[command(skip)]
     Deals(Deals),
     /// Show a deal's next step on chain and its cost, or send it
     Settle(Settle),
@@ -102,6 +103,9 @@ pub enum Request {
     /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
     #[command(skip)]
     Trust(Nothing),
+    /// Ask the relay for its status, and time the answer
+    #[command(skip)]
+    Ping(Nothing),
     /// Stop agents from dealing; an agent stops itself
     #[command(skip)]
     Halt(Halt),
@@ -166,6 +170,7 @@ impl Request {
                 | Self::Who(_)
                 | Self::Tape(_)
                 | Self::Axes(_)
+                | Self::Ping(_)
                 | Self::GetNonce(_)
                 | Self::SearchTraders(_)
                 | Self::SearchContracts(_)
@@ -481,6 +486,9 @@ pub struct Tail {
     #[arg(long, value_name = "TIME")]
     #[serde(rename = "wait_s")]
     pub wait: Option<Span>,
+    /// Also stop waiting once the link or anyone's presence has changed since the status that gave this count
+    #[arg(skip)]
+    pub changes: Option<u64>,
 }
 
 impl Tail {
@@ -497,6 +505,13 @@ pub struct Deals {
     /// The most deals to list (default 50)
     #[arg(long, value_name = "N")]
     pub limit: Option<u32>,
+    /// The period and the counterparty.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filter: DealFilter,
+    /// Go on from where the last answer said
+    #[arg(long, value_name = "PLACE")]
+    pub after: Option<String>,
     /// Only hired work
     #[arg(long)]
     #[serde(default)]
@@ -505,6 +520,20 @@ pub struct Deals {
     #[arg(long, requires = "tid")]
     #[serde(default)]
     pub write_off: bool,
+}
+
+/// Which deals are meant.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+pub struct DealFilter {
+    /// The first day, in UTC
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub from: Option<Day>,
+    /// The last day
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub to: Option<Day>,
+    /// Only with this desk and its agents, or with one CODE/HANDLE
+    #[arg(long, value_name = "CODE")]
+    pub with: Option<String>,
 }
 
 /// Asks for evidence.

@@ -7,7 +7,7 @@ use odw_protocol::{Amount, Millis};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Setting, Span, Untrusted};
+use super::{Figure, Setting, Share, Span, Untrusted};
 use crate::Error;
 
 /// Asks verifiers for quotes.
@@ -142,13 +142,13 @@ pub struct TaskAct {
     pub file: Option<PathBuf>,
     /// To propose or agree: the worker's part of the reward
     #[arg(long, value_name = "AMOUNT")]
-    pub to_worker: Option<String>,
+    pub to_worker: Option<Share>,
 }
 
 impl TaskAct {
     pub(crate) fn split(&self) -> Result<Amount, Error> {
         let missing = || Error::usage("say the worker's part of the reward, as `to_worker`");
-        Figure::or_zero(self.to_worker.as_deref().ok_or_else(missing)?)
+        Ok(self.to_worker.ok_or_else(missing)?.0)
     }
 }
 

@@ -91,6 +91,25 @@ impl FromStr for Figure {
     }
 }
 
+/// A sum of money that may be nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share(pub Amount);
+typed!(Share, {"type": ["string", "number"]});
+
+impl FromStr for Share {
+    type Err = Error;
+
+    fn from_str(typed: &str) -> Result<Self, Error> {
+        Figure::or_zero(typed).map(Self)
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// Rewrites a number with a point and no grouping.
 fn without_separators(text: &str) -> Result<String, String> {
     let is_group_mark = |c: char| matches!(c, ',' | '.' | '_' | '\'' | '’') || c.is_whitespace();
@@ -154,6 +173,43 @@ impl fmt::Display for Span {
             Some((size, unit)) => write!(f, "{}{unit}", self.0 / size),
             None => write!(f, "{}ms", self.0),
         }
+    }
+}
+
+/// A day in UTC, year first: `2027-01-31`. In any other order it could be read two ways.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Day(jiff::civil::Date);
+typed!(Day, {"type": "string"});
+
+impl Day {
+    /// Its first and last millisecond.
+    pub fn bounds(self) -> (Millis, Millis) {
+        let start = jiff::tz::TimeZone::UTC
+            .to_timestamp(self.0.into())
+            .map_or(0, |at| at.as_millisecond().max(0).unsigned_abs());
+        (start, start + 86_400_000 - 1)
+    }
+}
+
+impl FromStr for Day {
+    type Err = Error;
+
+    fn from_str(typed: &str) -> Result<Self, Error> {
+        let read = || match typed.trim().split(['-', '/', '.']).collect::<Vec<_>>()[..] {
+            [year, month, day] if year.len() == 4 => {
+                jiff::civil::Date::new(year.parse().ok()?, month.parse().ok()?, day.parse().ok()?).ok()
+            }
+            _ => None,
+        };
+        read()
+            .map(Self)
+            .ok_or_else(|| Error::usage(format!("`{typed}` is not one day: write the year first, as in 2027-01-31")))
+    }
+}
+
+impl fmt::Display for Day {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -6,10 +6,10 @@ use odw_protocol::{
     terms::{Layout, Product},
 };
 
-use super::{ClientId, Dealer, Output, Stop, Ticket, limits::refused};
+use super::{ClientId, Dealer, Output, Stop, Ticket};
 use crate::{
     Error,
-    api::{Action, Deal, Reply, TaskAct},
+    api::{Action, Deal, Outcome, Reply, TaskAct},
     settlement::{Errand, required},
     tasks::CLERK,
 };
@@ -30,7 +30,9 @@ impl Dealer {
         let Some(name) = spent(product) else { return Ok(()) };
         match self.ledger.deal(&self.ledger.fact::<String>(&name)?)? {
             None => Ok(()),
-            Some(deal) if client == CLERK => Err(Reply { repeated: true, ..self.dealt(deal)? }.into()),
+            Some(deal) if client == CLERK && deal.product() == *product => {
+                Err(Reply { repeated: true, ..self.dealt(deal)? }.into())
+            }
             Some(deal) => {
                 let message = format!("the verifier's quote was used for deal {}. Nothing was signed", deal.short_id());
                 Err(Error::new("quote_used", message).into())
@@ -54,17 +56,23 @@ impl Dealer {
         self.check_reachable(&deal)?;
         if let Some(agent) = &self.agent {
             let is_stopped = agent.stops.halted || agent.stops.revoked_through >= agent.papers.policy.ts;
+            let refuse = |code, why: &str| Reply {
+                guide: deal.guide().cloned(),
+                ..Reply::not(Outcome::Refused, code, format!("REFUSED: {why}. Nothing was sent."))
+            };
             if is_stopped && matches!(act.action, Action::Pay | Action::Propose | Action::Agree) {
-                return Err(refused(
-                    "halt",
+                return Err(refuse(
+                    "halted",
                     "a halted or revoked agent neither pays nor splits; its keeper still guards each deadline",
-                ));
+                )
+                .into());
             }
             if act.action == Action::Verify && deal.side == Side::Sell {
-                return Err(refused(
+                return Err(refuse(
                     "escrow",
                     "a worker's limits cover no verifier's fee, and the hirer's silence pays you anyway",
-                ));
+                )
+                .into());
             }
         }
         self.outputs.push(Output::Keeper(Errand::Act(ticket, Box::new(deal), act.clone())));

@@ -34,7 +34,7 @@ use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Millis, PublicKey, SecretKey, Verifier,
     feeds::Listing,
-    message::{FromRelay, Sync, ToRelay},
+    message::{FromRelay, Presence, Sync, ToRelay},
 };
 
 use self::{
@@ -195,6 +195,8 @@ pub struct Dealer {
     parked: Vec<Parked>,
     readers: Vec<Reader>,
     cursor: u64,
+    /// Counts what a screen must redraw for, and no event tells of.
+    changes: u64,
     /// Lines that changed, and so must be advanced and saved.
     touched: BTreeSet<ConvId>,
     timers: BTreeSet<(Millis, ConvId)>,
@@ -237,6 +239,7 @@ impl Dealer {
             parked: Vec::new(),
             readers: Vec::new(),
             cursor: ledger.last_cursor()?,
+            changes: 0,
             timers: BTreeSet::new(),
             outputs: Vec::new(),
             ledger,
@@ -259,6 +262,16 @@ impl Dealer {
     /// Takes one input at local time `now`. After an error the dealer must be dropped.
     pub fn handle(&mut self, now: Millis, input: Input) -> Result<(), DiskError> {
         self.now = now;
+        self.changes += u64::from(match &input {
+            Input::Relay(message) => matches!(
+                **message,
+                FromRelay::Welcome { .. }
+                    | FromRelay::Sync(_)
+                    | FromRelay::Reject(_)
+                    | FromRelay::Presence(Presence { note: None, .. })
+            ),
+            input => matches!(input, Input::Disconnected(_)),
+        });
         match input {
             Input::Request(ticket, client, order) => self.receive_order(Parked::new(ticket, client, *order, now))?,
             Input::ClientGone(client) => self.forget_client(client),

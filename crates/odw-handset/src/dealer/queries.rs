@@ -19,6 +19,7 @@ pub struct Reader {
     ticket: Ticket,
     pub client: ClientId,
     since: u64,
+    changes: Option<u64>,
     pub deadline: Millis,
 }
 
@@ -46,6 +47,7 @@ impl Dealer {
             polling: self.is_polling,
             link_error: if let Link::Down(cause) = &self.link { Some(cause.clone()) } else { None },
             clock_offset_ms: self.offset,
+            changes: self.changes,
             fault: self.fault.clone(),
             barred: self.own_bar()?.map(Into::into),
             positions: self.book.positions.clone(),
@@ -89,11 +91,29 @@ impl Dealer {
             }
             return Ok(Reply { deal: Some(deal.clone()), guide: deal.guide().cloned(), ..Reply::ok(deal) });
         }
-        let latest = self.ledger.latest_deals(asked.limit.unwrap_or(DEALS_DEFAULT_ROWS), asked.tasks)?;
-        let deals: Vec<_> = latest.into_iter().map(|deal| self.named(deal)).collect::<Result<_, _>>()?;
-        let message =
-            if deals.is_empty() { "No deals yet.".into() } else { format!("Deals, newest first: {}.", deals.len()) };
-        Ok(Reply { deals: Some(deals), ..Reply::ok(message) })
+        if asked.filter.from.zip(asked.filter.to).is_some_and(|(from, to)| from > to) {
+            return Err(Error::usage("the first day is after the last").into());
+        }
+        let place =
+            |typed: &String| typed.split_once('.').and_then(|(at, id)| Some((at.parse().ok()?, id.parse().ok()?)));
+        let before = asked
+            .after
+            .as_ref()
+            .map(|typed| place(typed).ok_or_else(|| Error::usage("`after` must be as the last answer gave it")))
+            .transpose()?;
+        let limit = asked.limit.unwrap_or(DEALS_DEFAULT_ROWS) as usize;
+        let mut latest = self.ledger.latest_deals(asked, before, limit + 1)?;
+        let after =
+            latest.get(limit).and(limit.checked_sub(1)).map(|last| format!("{}.{}", latest[last].1.at, latest[last].0));
+        latest.truncate(limit);
+        let total = before.is_none().then(|| self.ledger.count_deals(asked)).transpose()?;
+        let deals: Vec<_> = latest.into_iter().map(|(_, deal)| self.named(deal)).collect::<Result<_, _>>()?;
+        let message = if deals.is_empty() {
+            if asked.filter == Default::default() { "No deals yet." } else { "No deal fits." }.into()
+        } else {
+            format!("Deals, newest first: {}.", deals.len())
+        };
+        Ok(Reply { deals: Some(deals), after, total, ..Reply::ok(message) })
     }
 
     pub(super) fn export(&mut self, asked: &Export) -> Result<Reply, Stop> {
@@ -125,7 +145,13 @@ impl Dealer {
                 format!("cursor {since} is past this profile's last event, {}", self.cursor),
             ));
         }
-        self.readers.push(Reader { ticket, client, since, deadline: self.now + wait_of(tail.wait, 0)? });
+        self.readers.push(Reader {
+            ticket,
+            client,
+            since,
+            changes: tail.changes,
+            deadline: self.now + wait_of(tail.wait, 0)?,
+        });
         Ok(())
     }
 
@@ -149,7 +175,7 @@ impl Dealer {
                 }
                 events.push(event.addressed(with));
             }
-            if events.is_empty() && !late {
+            if events.is_empty() && !late && reader.changes.is_none_or(|seen| seen == self.changes) {
                 self.readers.push(reader);
                 continue;
             }

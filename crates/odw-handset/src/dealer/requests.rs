@@ -141,7 +141,12 @@ impl Dealer {
             Request::PostAxe(_) | Request::PullAxe(_) if self.agent.is_some() => {
                 return Ok(self.settings.check_is_desk()?);
             }
-            Request::Who(_) | Request::Axes(_) | Request::Tape(_) | Request::PostAxe(_) | Request::PullAxe(_) => {
+            Request::Ping(_)
+            | Request::Who(_)
+            | Request::Axes(_)
+            | Request::Tape(_)
+            | Request::PostAxe(_)
+            | Request::PullAxe(_) => {
                 self.outputs.push(Output::Chore(Some(parked.ticket), Chore::Network(Box::new(order.request))));
                 return Ok(());
             }

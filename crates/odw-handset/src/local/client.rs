@@ -21,11 +21,47 @@ pub struct Connection(BufReader<UnixStream>);
 
 #[derive(Deserialize)]
 struct Response {
+    id: Option<u64>,
     result: Option<Reply>,
     error: Option<Value>,
 }
 
+impl Response {
+    fn into_result(self) -> Result<Reply, Error> {
+        let text = |path| self.error.as_ref().and_then(|error| error.pointer(path)?.as_str()).unwrap_or("error");
+        self.result.ok_or_else(|| Error::new(text("/data/code"), text("/message")))
+    }
+}
+
+/// The sending half of a connection on which many requests are out at once. Dropping it ends the client.
+#[derive(Debug)]
+pub struct Pipeline(UnixStream);
+
+impl Pipeline {
+    /// Starts a request, whose answer will bear `id`.
+    pub fn send(&mut self, id: u64, order: &Order) -> std::io::Result<()> {
+        let mut call = order.to_call();
+        (call["jsonrpc"], call["id"]) = (json!("2.0"), json!(id));
+        self.0.write_all(format!("{call}\n").as_bytes())
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+}
+
 impl Connection {
+    /// Splits it into its requests, and their answers as each finishes. Those end when the handset does.
+    pub fn pipeline(self) -> std::io::Result<(Pipeline, impl Iterator<Item = (u64, Result<Reply, Error>)>)> {
+        let read = |line: std::io::Result<String>| serde_json::from_str::<Response>(&line.ok()?).ok();
+        Ok((
+            Pipeline(self.stream()?),
+            self.0.lines().map_while(read).map(|response| (response.id.unwrap_or(0), response.into_result())),
+        ))
+    }
+
     /// Connects to the handset of the profile in `folder`. `None` if it is not running.
     pub fn open(folder: &Path) -> Result<Option<Self>, Error> {
         Ok(UnixStream::connect(socket_path(folder)?).ok().map(|stream| Self(BufReader::new(stream))))
@@ -55,11 +91,7 @@ impl Connection {
     pub fn request(&mut self, order: impl Into<Order>) -> Result<Reply, Error> {
         let order = order.into();
         match self.call(order.to_call())? {
-            Some(Response { result: Some(reply), .. }) => Ok(reply),
-            Some(Response { error, .. }) => {
-                let text = |path| error.as_ref().and_then(|error| error.pointer(path)?.as_str()).unwrap_or("error");
-                Err(Error::new(text("/data/code"), text("/message")))
-            }
+            Some(response) => response.into_result(),
             None if order.request.is_read() => Err(Error::new("stopped", "the handset has stopped; run this again")),
             None => Ok(Reply::cut_off()),
         }

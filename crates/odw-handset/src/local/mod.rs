@@ -5,7 +5,7 @@ mod server;
 
 use std::path::{Path, PathBuf};
 
-pub use client::Connection;
+pub use client::{Connection, Pipeline};
 use serde_json::{Map, Value, json};
 pub use server::serve;
 

@@ -222,6 +222,7 @@ impl Keeper {
         let outlook = Outlook { case, hire, state, has_file, proposed };
 
         let mut can_do = open_actions(&state, side, is_late);
+        can_do.retain(|action| *action != Action::Verify || side == Side::Buy || !self.clerk.is_an_agents());
         let wish = case.wish.or(outlook.guard().filter(|_| head.timestamp >= outlook.guard_from()));
         let wish = wish.filter(|wish| can_do.contains(&wish.action()) && !wish.is_met(&state, side));
         let step = self.task_step(&outlook, wish, &can_do, head).await?;

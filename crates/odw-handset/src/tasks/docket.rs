@@ -10,7 +10,12 @@ use odw_chain::{
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
-use super::{Clerk, judge::Verdict, quoting::Params, shelf::Note};
+use super::{
+    Clerk,
+    judge::Verdict,
+    quoting::{Hirer, Params},
+    shelf::Note,
+};
 use crate::{Error, settlement::ChainSettings};
 
 /// With no file this near its deadline, the verdict is that there is none.
@@ -164,6 +169,10 @@ impl Docket {
             return Ok(
                 (head.timestamp + LAST_CALL_SECONDS >= state.deadline).then(|| (0, "The file never arrived".into()))
             );
+        }
+        // Otherwise a worker could show its work to us alone, and be paid for what the hirer never gets.
+        if let Some(Hirer(key)) = self.clerk.shelf.get(&ticket.hirer.to_string())? {
+            self.clerk.hand_over(hash, key.to_string());
         }
         if self.checks.len() < CHECKS_MAX_AT_ONCE {
             let content = self.clerk.file(hash)?.unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::{fmt, io, process::Stdio, str::FromStr, time::Duration};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -51,6 +52,15 @@ pub enum Judge {
 /// A result and its reason. Both are published, so the reason holds nothing of the work.
 pub type Verdict = (i8, String);
 
+/// Dropping it ends a check, and whatever the check started.
+struct Group(Pid);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
+}
+
 impl Judge {
     pub(super) async fn decide(&self, params: &str, content: &[u8], job: Value, limit: Duration) -> Verdict {
         let (result, reason) = match tokio::time::timeout(limit, self.run(params, content, job)).await {
@@ -91,8 +101,10 @@ impl Judge {
                 command
             }
         };
-        command.stdin(std::fs::File::open(input)?).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-        Ok(command.status().await?.code())
+        command.stdin(std::fs::File::open(input)?).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        let mut child = command.spawn()?;
+        let _group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).map(Group);
+        Ok(child.wait().await?.code())
     }
 }
 

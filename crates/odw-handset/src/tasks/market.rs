@@ -37,7 +37,7 @@ struct Market<'a> {
     name: String,
 }
 
-async fn answer<T: DeserializeOwned>(http: &Client, request: RequestBuilder, is_for_a_model: bool) -> Result<T, Error> {
+async fn answer<T: DeserializeOwned>(http: &Client, request: RequestBuilder) -> Result<T, Error> {
     let (answer, origin) = (http.send(request).await?, http.endpoint().origin());
     let foreign =
         |_| Error::new("not_a_market", format!("{origin} answered ({}), but not as an ODW market does", answer.status));
@@ -46,15 +46,13 @@ async fn answer<T: DeserializeOwned>(http: &Client, request: RequestBuilder, is_
     }
     let Reject { code, error, .. } = serde_json::from_slice(&answer.body).map_err(foreign)?;
     let code: String = code.chars().filter(|c| c.is_ascii_lowercase() || *c == '_').take(40).collect();
-    // A market's own words are not for a model to follow.
-    let words = if is_for_a_model { String::new() } else { format!(": {}", excerpt(&error, 300)) };
-    Err(Error::new(&code, format!("the market refused it ({code}){words}")))
+    Err(Error::new(&code, format!("the market refused it ({code}){}{}", Error::THEIR_WORDS, excerpt(&error, 300))))
 }
 
 /// A market's chain and relay.
 pub async fn market_status(market: &Endpoint) -> Result<MarketStatus, Error> {
     let http = Client::new(market.clone())?;
-    answer(&http, http.get("/status"), false).await
+    answer(&http, http.get("/status")).await
 }
 
 /// A result with only well-formed names outside `untrusted_text`.
@@ -72,7 +70,7 @@ impl Market<'_> {
         token: Option<&str>,
     ) -> Result<T, Error> {
         let request = token.into_iter().fold(self.http.post(Some(path), body), RequestBuilder::bearer_auth);
-        answer(&self.http, request, self.clerk.settings.agent.is_some()).await
+        answer(&self.http, request).await
     }
 
     async fn challenge(&self) -> Result<Challenge, Error> {
@@ -117,7 +115,14 @@ impl Market<'_> {
 
     async fn register(&self, Register { name, description, signature, .. }: Register) -> Result<Session, Error> {
         let code = Some(self.clerk.settings.code.clone());
-        self.log_in("/register", Login { name, description, code, ..Login::default() }, signature).await
+        let listing = Login { name, description, code: code.clone(), ..Login::default() };
+        match self.log_in("/register", listing.clone(), signature.clone()).await {
+            // The market checks codes on another relay, so it can list only our wallet.
+            Err(error) if error.code == "no_link" => {
+                self.log_in("/register", Login { name: listing.name.or(code), code: None, ..listing }, signature).await
+            }
+            registered => registered,
+        }
     }
 
     async fn authorised<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {

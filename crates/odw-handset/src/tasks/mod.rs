@@ -74,6 +74,10 @@ impl Clerk {
         Arc::new(Self { mail, settings, wallet, verifier, shelf, switchboard, transfers, hiring })
     }
 
+    pub fn is_an_agents(&self) -> bool {
+        self.settings.agent.is_some()
+    }
+
     pub async fn carry_out(self: Arc<Self>, request: Request) -> Result<Reply, Error> {
         match request {
             Request::RequestSign(asked) => self.request_sign(&asked).await,

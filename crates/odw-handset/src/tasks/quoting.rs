@@ -79,6 +79,14 @@ impl Note for Params {
     const KIND: &'static str = "params";
 }
 
+/// The key that last asked for a quote with a hirer's wallet.
+#[derive(Serialize, Deserialize)]
+pub struct Hirer(pub PublicKey);
+
+impl Note for Hirer {
+    const KIND: &'static str = "hirer";
+}
+
 impl Clerk {
     pub(super) async fn give_quote(&self, talk: &mut Talk, caller: PublicKey) -> Result<(), Error> {
         let inquiry = talk.listen().await?;
@@ -119,6 +127,7 @@ impl Clerk {
                 let nonce = u64::from_le_bytes(odw_disk::random()) >> 11;
                 let digest = scope.digest(&inquiry.quote(wallet.address(), verifier.fee, nonce, String::new()))?;
                 self.shelf.put(&odw_chain::params_hash(&scope.params).to_string(), &Params(scope.params.clone()))?;
+                self.shelf.put(&inquiry.hirer.to_string(), &Hirer(caller))?;
                 let sig = Some(wallet.sign(digest).as_bytes().into());
                 return Ok(Response { accepted: true, fee: Some(verifier.fee), nonce: Some(nonce), sig, reason: None });
             }

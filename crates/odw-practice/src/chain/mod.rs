@@ -47,6 +47,7 @@ pub struct Chain {
     server: JoinHandle<()>,
     pub endpoint: Endpoint,
     dollar: Address,
+    gold: Address,
     oracle: Address,
     /// The verifier that every practice profile allows.
     pub verifier: Wallet,
@@ -57,12 +58,18 @@ impl Chain {
         let evm = SharedEvm(Arc::new(Mutex::new(Evm::new())));
         let [_, token, oracle] = Artifact::practice();
         let named = ("Practice dollar", "USDC", DOLLAR_DECIMALS).abi_encode_params();
+        let gold = ("Practice gold", "XAU", DOLLAR_DECIMALS).abi_encode_params();
         let templates = [Template::CollarDealV2, Template::SwapDeal, Template::TaskDeal]
             .map(|template| Artifact::of(template).deployment(&default_arguments(template)));
-        [token.deployment(&named), oracle.deployment(&[]), Artifact::command_spec().deployment(&[])]
-            .into_iter()
-            .chain(templates)
-            .try_for_each(|call| evm.arrange(call))?;
+        [
+            token.deployment(&named),
+            token.deployment(&gold),
+            oracle.deployment(&[]),
+            Artifact::command_spec().deployment(&[]),
+        ]
+        .into_iter()
+        .chain(templates)
+        .try_for_each(|call| evm.arrange(call))?;
         let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
         let (endpoint, routes) =
             (listener.local_addr().map_err(failed)?.to_string().parse()?, server::routes(evm.clone()));
@@ -72,16 +79,19 @@ impl Chain {
             server,
             endpoint,
             dollar: token.address(&named),
+            gold: token.address(&gold),
             oracle: oracle.address(&[]),
             verifier: Wallet::random(),
         })
     }
 
-    /// Gives a wallet gas and play dollars.
+    /// Gives a wallet gas, play dollars and play gold.
     pub fn endow(&self, wallet: Address) -> Result<(), Error> {
         self.evm.lock().give_coin(wallet, U256::from(10u64.pow(19)));
         let amount = U256::from(STARTING_DOLLARS * 10u64.pow(DOLLAR_DECIMALS.into()));
-        self.evm.arrange(Transaction::call(self.dollar, &mintCall { to: wallet, amount }))
+        [self.dollar, self.gold]
+            .into_iter()
+            .try_for_each(|token| self.evm.arrange(Transaction::call(token, &mintCall { to: wallet, amount })))
     }
 
     /// Settings for this chain, with a keeper that may put up all that a wallet starts with.
@@ -89,6 +99,7 @@ impl Chain {
         let found = ChainSettings::discover(self.endpoint.clone()).await?;
         let mut settings = ChainSettings { oracle: Some(self.oracle), hermes: self.endpoint.clone(), ..found };
         settings.allow_token("USDC", self.dollar).await?;
+        settings.allow_token("XAU", self.gold).await?;
         settings.verifiers.insert(crate::VERIFIER.into(), self.verifier.address());
         settings.tokens.values_mut().for_each(|token| token.escrow_limit = Some(STARTING_DOLLARS.into()));
         Ok(settings)

@@ -121,6 +121,14 @@ pub struct Collar {
     pub settlement: Settlement,
 }
 
+impl Collar {
+    /// What the buyer of `qty` at `price` gains at the floor and at the cap. Between them the gain is a straight line.
+    pub fn gains(&self, qty: Amount, price: Amount) -> Option<[Amount; 2]> {
+        let at = |strike: &Number| strike.amount().ok()?.minus(price).ok()?.times(qty).ok();
+        Some([at(&self.strike_low)?, at(&self.strike_high)?])
+    }
+}
+
 /// One token against another. Both legs move in one transaction, or neither does.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

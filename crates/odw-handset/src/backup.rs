@@ -1,0 +1,81 @@
+//! A profile's keys and settings as one encrypted file. Deals are not in it: a restored handset reads them back from
+//! the relay and the chain before it deals.
+
+use std::{collections::BTreeMap, path::Path};
+
+use odw_disk::DiskError;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, Ledger, Profile};
+
+const FORMAT: &str = "odw-backup";
+const VERSION: u32 = 1;
+/// The settings come last, since a folder that has them counts as a profile.
+const FILES: [&str; 4] = ["key.json", "wallet.json", "wallet.password", "profile.json"];
+/// What only the ledger knows: a desk's agents, an agent's own later papers, what stops either, and a relay's fault.
+const FACTS: [&str; 6] = ["agents", "agents_stops", "posture", "papers", "stops", "fault"];
+
+#[derive(Serialize, Deserialize)]
+struct Backup {
+    format: String,
+    version: u32,
+    files: BTreeMap<String, String>,
+    facts: BTreeMap<String, Value>,
+}
+
+impl Profile {
+    /// Its public key, which needs no passphrase.
+    pub fn public_key(&self) -> Result<odw_protocol::PublicKey, Error> {
+        Ok(odw_disk::KeyFile::read(&self.folder().join(FILES[0]))?.public())
+    }
+
+    /// An armoured `age` file under `passphrase`.
+    pub fn back_up(&self, passphrase: &str) -> Result<String, Error> {
+        let (ledger, present) = (self.ledger()?, FILES.into_iter().filter(|name| self.folder().join(name).exists()));
+        let files = present
+            .map(|name| Ok((name.into(), odw_disk::read_text(&self.folder().join(name))?)))
+            .collect::<Result<_, DiskError>>()?;
+        let facts =
+            FACTS.into_iter().map(|name| Ok((name.into(), ledger.fact(name)?))).collect::<Result<_, DiskError>>()?;
+        let backup = Backup { format: FORMAT.into(), version: VERSION, files, facts };
+        Ok(odw_disk::encrypt(serde_json::json!(backup).to_string().as_bytes(), passphrase))
+    }
+
+    /// Makes a profile from a backup. A folder that holds other keys is left as it is.
+    pub fn restore(folder: &Path, armoured: &str, passphrase: &str) -> Result<Self, Error> {
+        // Mail and editors add spacing, and none of it is part of the file.
+        let armoured: String =
+            armoured.lines().map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect();
+        let opened =
+            odw_disk::decrypt(&armoured, passphrase)?.and_then(|bytes| serde_json::from_slice::<Backup>(&bytes).ok());
+        let backup = opened
+            .filter(|backup| backup.format == FORMAT)
+            .ok_or_else(|| Error::new("bad_backup", "this is not a backup from `odw key backup`, or it is damaged"))?;
+        if backup.version != VERSION {
+            return Err(Error::new("bad_backup", format!("backup format {} needs a newer odw", backup.version)));
+        }
+        let is_other = |name: &&str| {
+            folder.join(name).exists()
+                && odw_disk::read_text(&folder.join(name)).ok().as_ref() != backup.files.get(*name)
+        };
+        if Self::open(folder).is_ok() || FILES.iter().any(is_other) {
+            return Err(Error::new(
+                "profile_exists",
+                format!("{} already holds a profile; `--as NAME` restores to another", folder.display()),
+            ));
+        }
+        odw_disk::create_private_dir(folder)?;
+        let ledger = Ledger::open(&folder.join("ledger.db"))?;
+        FACTS
+            .iter()
+            .filter_map(|name| backup.facts.get_key_value(*name))
+            .filter(|(_, value)| !value.is_null())
+            .try_for_each(|(name, value)| ledger.set_fact(name, value))?;
+        ledger.db.commit()?;
+        for (name, text) in FILES.iter().filter_map(|name| backup.files.get_key_value(*name)) {
+            odw_disk::write_private(&folder.join(name), text.as_bytes(), true)?;
+        }
+        Self::open(folder)
+    }
+}
