@@ -56,7 +56,7 @@ async def test_every_tool_has_schemas_and_annotations_and_the_server_teaches_the
         tools = {tool.name: tool for tool in (await session.list_tools()).tools}
         schemas = (await session.call_tool("instrument_schemas", {})).structured_content["schemas"]
     assert all(word in greeting.instructions for word in ("cdp_call", "cdp_mine", "SAME token", "untrusted_text"))
-    assert {"collar1", "swap1", "freeform1"} <= {schema["name"] for schema in schemas}
+    assert {"collar1", "swap1", "task1", "freeform1"} <= {schema["name"] for schema in schemas}
     for tool in tools.values():
         for schema in tool.input_schema, tool.output_schema:
             jsonschema.Draft202012Validator.check_schema(schema)
@@ -64,7 +64,9 @@ async def test_every_tool_has_schemas_and_annotations_and_the_server_teaches_the
         assert "outcome" in tool.output_schema["required"]
         assert tool.annotations.read_only_hint or tool.annotations.destructive_hint is not None
     reads = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
-    assert reads == {"cdp_tail", "cdp_status", "cdp_directory", "cdp_axes", "instrument_schemas"}
+    market = {"search_traders", "search_contracts", "search_verifiers", "get_nonce"}
+    assert reads == {"cdp_tail", "cdp_status", "cdp_directory", "cdp_axes", "instrument_schemas"} | market
+    assert tools["task_hire"].annotations.destructive_hint and "quote" in tools["task_hire"].input_schema["required"]
     for name in "cdp_mine", "cdp_yours", "cdp_quote":
         assert tools[name].annotations.destructive_hint and "token" in tools[name].input_schema["required"]
 

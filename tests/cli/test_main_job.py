@@ -133,7 +133,7 @@ async def test_a_code_is_never_taken_for_the_start_of_a_strangers_line_id(relay,
 async def test_the_tour_plays_a_deal_and_touches_no_profile(home):
     run = await home.run("demo", "--tour", "--json")
     assert run.code == 0 and all({"step", "message"} <= row.keys() for row in run.rows)
-    assert "YOU BOUGHT" in run.out and "VALID" in run.out
+    assert "The worker is paid" in run.out and "YOU BOUGHT" in run.out and "VALID" in run.out
     assert not list(home.path.iterdir())
 
 

@@ -136,9 +136,10 @@ class Chain:
         assert "error" not in answer, f"{method}: {answer['error']}"
         return answer["result"]
 
-    async def send(self, sender: str, to: str | None, data: str, value: int = 0) -> Json:
+    async def send(self, sender: str, to: str | None, data: str, value: int = 0, **more: str) -> Json:
         """Returns the receipt of a transaction, which must succeed."""
-        sent = await self.rpc("eth_sendTransaction", {"from": sender, "to": to, "data": data, "value": hex(value)})
+        call = {"from": sender, "to": to, "data": data, "value": hex(value)} | more
+        sent = await self.rpc("eth_sendTransaction", call)
         receipt: Json = await eventually(lambda: self.rpc("eth_getTransactionReceipt", sent))
         assert receipt["status"] == "0x1", receipt
         return receipt

@@ -83,6 +83,7 @@ async def test_a_callee_quotes_only_on_what_its_operator_allows(chain, anna, gol
 
 async def test_the_tour_names_each_lifecycle_step(home):
     run = await home.run("demo", "--tour")
-    steps = ["CONFIRMED", "OPENED", "FUNDED", "FUNDED", "ACTIVE", "SETTLED", "CLAIMED", "CLAIMED"]
+    steps = ["HIRED", "DELIVERED", "DISPUTE", "VERDICT", "PAID"]
+    steps += ["CONFIRMED", "OPENED", "FUNDED", "FUNDED", "ACTIVE", "SETTLED", "CLAIMED", "CLAIMED"]
     assert run.code == 0
     assert [line.split()[0] for line in run.out.splitlines() if line.split()[:1] and line.split()[0] in steps] == steps

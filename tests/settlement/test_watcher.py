@@ -7,6 +7,7 @@ import pytest
 from client import Key, new_conv, seal, tid
 from client.chain import CHAIN_ID, EXPIRY, STRANGER, Contract, artifact, eventually, init_code
 from client.chain_party import Party, Ticket
+from client.market import task_deal
 from eth_utils import keccak
 
 ACTIVE = ["CONFIRMED", "OPENED", "FUNDED", "FUNDED", "ACTIVE"]
@@ -158,7 +159,12 @@ async def test_a_restart_resumes_with_no_gap_and_no_repeat(chain, relay, party, 
 
 async def test_published_templates_are_the_artifacts_and_the_deployed_code(chain, relay):
     rows = {row["name"]: row for row in (await relay.read("/pub/templates"))["rows"]}
-    assert set(rows) == {"CollarDealV2", "CollarDeal", "SwapDeal"} and rows["CollarDeal"]["address"] is None
+    assert set(rows) == {"CollarDealV2", "CollarDeal", "SwapDeal", "TaskDeal"} and rows["CollarDeal"]["address"] is None
+    tasks, row = await task_deal(chain), rows.pop("TaskDeal")
+    assert row["address"].lower() == tasks.address.lower()
+    assert (row["abi"], row["code_hash"]) == (artifact("TaskDeal")["abi"], None)
+    assert row["bytecode"] + row["arguments"][2:] == "0x" + tasks.init_code.hex()
+    assert row["init_code_hash"] == "0x" + keccak(tasks.init_code).hex()
     for name, row in rows.items():
         built = artifact(name)
         assert (row["abi"], row["bytecode"]) == (built["abi"], built["bytecode"])
