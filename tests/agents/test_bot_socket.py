@@ -102,7 +102,10 @@ async def test_the_manual_lists_every_method_and_parameter(ada, anna, exchange):
 
     methods = await expected("no_such")
     assert set(manual) == methods | {"stay", "stop"}
-    for method in methods:
+    # The handset lists no names for `deals`, and it has no tool, so its command's help stands in.
+    flags = set(re.findall(r"^ +--([\w-]+)", (await anna.run("deals", "--help")).out, re.M)) - {"as", "json", "id"}
+    assert manual["deals"] == {"tid"} | {flag.replace("-", "_") for flag in flags} - {"csv"}
+    for method in methods - {"deals"}:
         # The handset lists no names for these three, and their tools withhold none.
         is_flat = method in ("quote", "mine", "yours")
         assert manual[method] == (schemas["cdp_" + method] if is_flat else await expected(method, no_such=1)), method
