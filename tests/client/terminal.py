@@ -31,8 +31,8 @@ code=$?; stty -g > after; echo "exit $code."; exec cat"""
 class Terminal:
     def __init__(self, home: Home, *args: object, size: tuple[int, int] = (80, 24)) -> None:
         self._args, self._size = [str(odw_binary()), *map(str, args)], size
-        self._folder = Path(tempfile.mkdtemp(prefix="odw-tmux-"))
-        self._env = home.env | {"TMUX_TMPDIR": str(self._folder), "TMPDIR": str(self._folder), "LC_ALL": "C.UTF-8"}
+        self.folder = Path(tempfile.mkdtemp(prefix="odw-tmux-"))
+        self._env = home.env | {"TMUX_TMPDIR": str(self.folder), "TMPDIR": str(self.folder), "LC_ALL": "C.UTF-8"}
         for name in "TMUX", "NO_COLOR":
             self._env.pop(name, None)
 
@@ -43,8 +43,8 @@ class Terminal:
     async def __aenter__(self) -> Terminal:
         assert shutil.which("tmux"), "tmux is not on PATH"
         size = ("-x", self._size[0], "-y", self._size[1])
-        await self.tmux("new-session", "-d", *size, "-c", self._folder, "sh", "-c", SESSION, "sh", *self._args)
-        await self.tmux("pipe-pane", f"cat > {shlex.quote(str(self._folder / 'output'))}", ";", "send-keys", "Enter")
+        await self.tmux("new-session", "-d", *size, "-c", self.folder, "sh", "-c", SESSION, "sh", *self._args)
+        await self.tmux("pipe-pane", f"cat > {shlex.quote(str(self.folder / 'output'))}", ";", "send-keys", "Enter")
         self.pid = int(await eventually(lambda: asyncio.to_thread(self._read, "pid")))
         return self
 
@@ -56,11 +56,11 @@ class Terminal:
                 await asyncio.to_thread(select.select, [handle], [], [], PATIENCE_S)
         output = self.output
         await self.tmux("kill-server")
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
         assert "panicked" not in output, output[-1000:]
 
     def _read(self, name: str) -> str:
-        path = self._folder / name
+        path = self.folder / name
         return path.read_bytes().decode(errors="replace") if path.exists() else ""
 
     @property

@@ -65,6 +65,24 @@ async def test_call_chat_check_sell_and_hang_up(anna, gold, screen):
     assert (await gold.hears("closed"))["untrusted_text"]["text"] == "bye"
 
 
+async def test_a_caller_comes_with_its_mandate_and_record_and_typing_shows(anna, gold, hire, screen):
+    bob = await hire("bob", gold)
+    await gold.status()
+    conv = (await bob("call", "ANNA", "XAU-USD", "--wait", 0))["line"]["conv"]
+    await screen.shows("GOLD/bob is calling", "100,000.00", "Record:")
+    await screen.enter("/decline busy")
+    assert (await bob.hears("closed"))["conv"] == conv
+
+    await gold.call(anna)
+    async with Terminal.desk(gold) as theirs:
+        for side in screen, theirs:
+            await side.shows("open")
+            await side.press("Tab")
+        await theirs.shows("ANNA>")
+        await theirs.type("h")
+        await screen.shows("GOLD: TYPING")
+
+
 async def test_a_short_price_is_shown_in_full_before_it_goes(bot, screen, conv):
     await screen.enter("/q 3344/45 5 90s")
     await screen.shows("ME   3344/3345")
@@ -110,6 +128,19 @@ async def test_a_collars_ticket_shows_its_payoff_and_the_blotter_follows_it(chai
         await screen.shows("GOLD   CLAIMED")
 
 
+async def test_one_deal_is_one_row_of_the_conversation(chain, anna, gold):
+    anna, gold = await chain.equip(anna), await chain.equip(gold)
+    deal = await anna.buy(gold)
+    await anna.progress(deal["tid"], stage="ACTIVE")
+    async with Terminal.desk(anna, size=(160, 50)) as screen:
+        await screen.shows("GOLD   ACTIVE", "open")
+        await screen.press("Tab")
+        await gold("chat", "ANNA", "thanks")
+        await screen.shows("thanks")
+        await chain.expire(3400)
+        assert (await screen.shows("at 3345.00: claimed")).count("BOUGHT 5 at") == 1
+
+
 async def test_every_pane_and_the_help(relay, anna, gold, ada, screen):
     key = Key()
     await relay.register(key.document("desk1", code="KRKN"))
@@ -150,13 +181,20 @@ async def test_a_newcomer_follows_the_demos_hints_to_a_settled_deal(home):
         await screen.shows("GOLD is calling. Type /p and Enter")
         await screen.enter("/p")
         # The robot's price moves, and a move for the worse disarms.
-        while "BOUGHT" not in await screen.text():
+        for _ in range(10):
             await screen.shows("/m (F3) buys")
             await screen.press("F3")
             await screen.shows("ARMED")
             await screen.press("Enter")
-            await eventually(screen.text, lambda text: "BOUGHT" in text or "\n! " in text)
+            if "BOUGHT" in await eventually(screen.text, lambda text: "BOUGHT" in text or "\n! " in text):
+                break
         await screen.shows("SETTLED")
+
+        practice = {"ODW_HOME": str(next(screen.folder.glob("odw-demo-*/home")))}
+        await screen.enter("/tasks")
+        hiring = ("task", "hire", "SCRIBE", "Write a note on gold", "--check", "grep -q gold", "--max", 50)
+        assert (await home.run(*hiring, env=practice)).code == 0
+        await eventually(screen.text, lambda text: "SCRIBE" in text.partition(" TASKS ")[2])
         await screen.press("C-c")
         assert (await screen.ended(), await screen.left_over()) == (0, [])
     assert not list(home.path.iterdir())

@@ -48,6 +48,15 @@ async def test_watch_deny_approve_halt_and_lift(anna, hire, bot, screen):
     assert (await verbs(bot, conv, ada)).count("QUOTE") == 2
 
 
+async def test_an_agents_deal_reaches_the_blotter(ada, gold, screen):
+    await screen.enter("/blotter")
+    await screen.shows("BLOTTER", "Nothing yet")
+    conv = await ada.call(gold)
+    await gold.quote(ada)
+    await ada("mine", conv, "--qty", 5, "--max", 3346)
+    await screen.shows("GOLD   by ada CONFIRMED")
+
+
 async def test_pasted_text_approves_nothing(anna, hire, bot, screen):
     ada = await hire(approve_above="10k")
     conv = await ada.ring(bot)
