@@ -79,10 +79,21 @@ impl Database {
     /// Runs a statement as part of the next commit, and returns how many rows it changed. Reads on this connection
     /// see it at once.
     pub fn write(&self, sql: &str, params: impl Params) -> Result<usize, DiskError> {
+        self.begin()?;
+        Ok(self.0.prepare_cached(sql)?.execute(params)?)
+    }
+
+    /// Takes the write lock now, so that what is read from here on stays true until the commit.
+    pub fn begin(&self) -> Result<(), DiskError> {
         if self.0.is_autocommit() {
             self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         }
-        Ok(self.0.prepare_cached(sql)?.execute(params)?)
+        Ok(())
+    }
+
+    /// The connection itself.
+    pub fn connection(&self) -> &Connection {
+        &self.0
     }
 
     /// Syncs everything written since the last commit. After any failed write, call [`Self::discard`] instead.

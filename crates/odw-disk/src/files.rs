@@ -20,7 +20,7 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
 
 /// Writes a whole file atomically. Unless `replace` is set, a file that is already there is an error and is kept.
 pub fn write_private(path: &Path, contents: &[u8], replace: bool) -> Result<(), DiskError> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     let write = || {
         fs::metadata(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -30,6 +30,15 @@ pub fn write_private(path: &Path, contents: &[u8], replace: bool) -> Result<(), 
         File::open(folder)?.sync_all()
     };
     write().map_err(|error| DiskError::at(path, error))
+}
+
+/// Renames a file or a folder, durably.
+pub fn rename(from: &Path, to: &Path) -> Result<(), DiskError> {
+    fs::rename(from, to).and_then(|()| File::open(folder_of(to))?.sync_all()).map_err(|error| DiskError::at(to, error))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Reads a UTF-8 file, without the byte order mark that some editors add.

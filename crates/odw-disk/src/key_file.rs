@@ -73,8 +73,13 @@ impl KeyFile {
 
     /// Reads a key file without unlocking it.
     pub fn read(path: &Path) -> Result<Self, DiskError> {
-        // The parser's own error could quote the seed.
-        let file = serde_json::from_str::<Self>(&Zeroizing::new(read_text(path)?)).ok();
+        // The parser's error could quote the seed, unless it is about syntax.
+        let file = match serde_json::from_str::<Self>(&Zeroizing::new(read_text(path)?)) {
+            Err(error) if !error.is_data() => {
+                return Err(DiskError::at(path, format!("this is not an ODW key file: {error}")));
+            }
+            parsed => parsed.ok(),
+        };
         match file.filter(|file| file.format == FORMAT) {
             Some(file) if file.version == VERSION => Ok(file),
             Some(file) => Err(DiskError::at(path, format!("key format {} needs a newer odw", file.version))),

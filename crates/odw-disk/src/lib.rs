@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use database::{Database, Format, JsonColumn};
-pub use files::{create_private_dir, lock, read_text, read_versioned, write_private};
+pub use files::{create_private_dir, lock, read_text, read_versioned, rename, write_private};
 pub use key_file::{KeyFile, WORK_FACTOR, decrypt, encrypt};
 pub use socket::{listen_privately, socket_path};
 

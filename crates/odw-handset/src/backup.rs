@@ -45,8 +45,12 @@ impl Profile {
     /// Makes a profile from a backup. A folder that holds other keys is left as it is.
     pub fn restore(folder: &Path, armoured: &str, passphrase: &str) -> Result<Self, Error> {
         // Mail and editors add spacing, and none of it is part of the file.
-        let armoured: String =
-            armoured.lines().map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect();
+        let armoured: String = armoured
+            .split(['\r', '\n'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .flat_map(|line| [line, "\n"])
+            .collect();
         let opened =
             odw_disk::decrypt(&armoured, passphrase)?.and_then(|bytes| serde_json::from_slice::<Backup>(&bytes).ok());
         let backup = opened

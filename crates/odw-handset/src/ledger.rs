@@ -42,6 +42,10 @@ const FORMAT: Format = Format {
     ],
 };
 
+/// The keys of a desk and its agents, of one agent, or just that key.
+const PEERS_NAMED: &str = "SELECT pk FROM peer
+    WHERE ?1 IN (pk, lower(listing ->> 'code'), lower((listing ->> 'code') || '/' || (listing ->> 'handle')))";
+
 /// A handset's database.
 #[derive(Debug)]
 pub struct Ledger {
@@ -135,11 +139,11 @@ impl Ledger {
     fn picking(asked: &Deals) -> (String, (u64, u64, String)) {
         let DealFilter { from, to, with } = &asked.filter;
         let tasks = if asked.tasks { "AND deal ->> 'instrument' GLOB 'TASK-*'" } else { "" };
-        let peers = "deal ->> 'counterparty' IN (SELECT pk FROM peer WHERE ?3 IN (pk, lower(listing ->> 'code'), lower((listing ->> 'code') || '/' || (listing ->> 'handle'))))";
+        let peers = format!("deal ->> 'counterparty' IN ({})", PEERS_NAMED.replace("?1", "?3"));
         let period = (from.map_or(0, |day| day.bounds().0), to.map_or(i64::MAX.unsigned_abs(), |day| day.bounds().1));
         let sql = format!(
             "FROM deal WHERE at BETWEEN ?1 AND ?2 AND {} {tasks}",
-            if with.is_some() { peers } else { "?3 = ''" }
+            if with.is_some() { &peers } else { "?3 = ''" }
         );
         (sql, (period.0, period.1, with.as_deref().unwrap_or_default().trim().to_ascii_lowercase()))
     }
@@ -155,6 +159,10 @@ impl Ledger {
         let sql = format!("SELECT id, deal {picked} AND (at < ?4 OR id < ?5) ORDER BY at DESC, id DESC LIMIT ?6");
         let row = params![from, to.min(at.max(0).unsigned_abs()), with, at, id, limit];
         self.db.rows(&sql, row, |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))
+    }
+
+    pub(crate) fn has_met(&self, name: &str) -> Result<bool> {
+        Ok(self.db.value::<String>(PEERS_NAMED, [name.trim().to_ascii_lowercase()])?.is_some())
     }
 
     pub(crate) fn count_deals(&self, asked: &Deals) -> Result<u64> {

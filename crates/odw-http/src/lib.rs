@@ -71,22 +71,36 @@ impl Endpoint {
 
     /// The platform's trust store, which is slow to load, or an empty one for a plain URL.
     pub fn tls(&self) -> Result<Arc<ClientConfig>, HttpError> {
-        static PLATFORM: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();
-        #[allow(
-            deprecated,
-            reason = "the other provider adds post-quantum key exchange, and minutes of C to every build"
-        )]
-        let builder = || {
-            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-        };
-        let config = if self.0.scheme() == "https" {
-            PLATFORM.get_or_init(|| Ok(builder()?.with_platform_verifier()?.with_no_client_auth().into())).clone()
-        } else {
-            builder().map(|builder| builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth().into())
-        };
-        config.map_err(|error| HttpError(format!("cannot set up TLS: {error}")))
+        if self.0.scheme() == "https" { platform_tls() } else { tls_trusting(RootCertStore::empty()) }
     }
+}
+
+/// The cryptography of all our TLS.
+#[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes of C to every build")]
+pub fn tls_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn tls_builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()
+}
+
+fn no_tls(error: rustls::Error) -> HttpError {
+    HttpError(format!("cannot set up TLS: {error}"))
+}
+
+/// Client settings that trust what the platform does.
+pub fn platform_tls() -> Result<Arc<ClientConfig>, HttpError> {
+    static PLATFORM: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();
+    PLATFORM
+        .get_or_init(|| Ok(tls_builder()?.with_platform_verifier()?.with_no_client_auth().into()))
+        .clone()
+        .map_err(no_tls)
+}
+
+/// Client settings that trust only these roots.
+pub fn tls_trusting(roots: RootCertStore) -> Result<Arc<ClientConfig>, HttpError> {
+    Ok(tls_builder().map_err(no_tls)?.with_root_certificates(roots).with_no_client_auth().into())
 }
 
 impl FromStr for Endpoint {

@@ -55,11 +55,7 @@ impl Tls {
             .ok_or(format!("{} holds no certificate in PEM", chain.display()))?;
         let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
             .map_err(|_| format!("{} holds no private key in PEM", key.display()))?;
-        #[allow(
-            deprecated,
-            reason = "the other provider adds post-quantum key exchange, and minutes of C to every build"
-        )]
-        let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = rustls::ServerConfig::builder_with_provider(odw_http::tls_provider());
         let config = builder
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));

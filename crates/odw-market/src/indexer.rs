@@ -87,7 +87,7 @@ impl Shared {
         self.apart(|shared| {
             let (rulings, mut dealings) = (shared.rulings()?, HashMap::<_, Option<bool>>::new());
             // A connection of its own, so that logins do not wait for it.
-            let store = crate::Store::open(&shared.config.data)?;
+            let store = crate::Store::open(&shared.config.place())?;
             store.each_deal(|deal| {
                 let is_real = rulings.get(&deal.contract) == Some(&Ruling::Verified)
                     && shared.config.tokens.contains(&deal.token);

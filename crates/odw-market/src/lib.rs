@@ -24,6 +24,7 @@ use odw_chain::{Address, ChainError, Rpc};
 use odw_disk::DiskError;
 use odw_http::{Client, Endpoint, HttpError};
 use odw_listen::{Edge, Tls};
+use odw_sql::Place;
 pub use store::Ruling;
 use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
 
@@ -33,6 +34,8 @@ use crate::{catalogue::Catalogue, encoder::Encoder, indexer::Standing, login::Ch
 pub struct Config {
     /// Its folder. An empty one is initialised.
     pub data: PathBuf,
+    /// A PostgreSQL database to use instead of a file in that folder. One market serves it at a time.
+    pub store: Option<odw_sql::Url>,
     /// Where to listen. Port 0 picks a free one.
     pub listen: SocketAddr,
     /// The URL that its users type, which their logins name. By default, the address that it listens on.
@@ -55,6 +58,12 @@ pub struct Config {
     pub behind_proxy: bool,
     /// Its certificate.
     pub tls: Option<Tls>,
+}
+
+impl Config {
+    fn place(&self) -> Place {
+        Store::place(&self.data, self.store.clone())
+    }
 }
 
 /// Why a market could not start, or carry something out.
@@ -111,9 +120,15 @@ impl Shared {
         work: impl FnOnce(&Self) -> Result<T, MarketError> + Send + 'static,
     ) -> Result<T, MarketError> {
         let (shared, _turn) = (Arc::clone(self), self.turns.acquire().await);
-        tokio::task::spawn_blocking(move || work(&shared))
-            .await
-            .map_err(|error| MarketError::Setup(error.to_string()))?
+        tokio::task::spawn_blocking(move || {
+            let result = work(&shared);
+            if matches!(result, Err(MarketError::Disk(_))) {
+                locked(&shared.store).revive(&shared.config.place());
+            }
+            result
+        })
+        .await
+        .map_err(|error| MarketError::Setup(error.to_string()))?
     }
 
     fn standing(&self) -> Arc<Standing> {
@@ -133,7 +148,7 @@ impl Market {
     pub async fn start(mut config: Config) -> Result<Self, MarketError> {
         odw_disk::create_private_dir(&config.data)?;
         let (lock, store, rpc) =
-            (odw_disk::lock(&config.data)?, Store::open(&config.data)?, Rpc::new(config.chain.clone())?);
+            (odw_disk::lock(&config.data)?, Store::open(&config.place())?, Rpc::new(config.chain.clone())?);
         let chain_id = rpc.chain_id().await?;
         store.pin_chain(chain_id)?;
         config.tokens.extend(odw_chain::markets::well_known(chain_id).map(|(_, usdc)| usdc));
@@ -181,9 +196,14 @@ impl Market {
 }
 
 /// Records the operator's ruling on a wallet or a contract. A running market sees it within seconds.
-pub fn rule(data: &Path, address: Address, ruling: Option<Ruling>) -> Result<(), MarketError> {
-    if !Store::exists(data) {
-        return Err(MarketError::Setup(format!("{} holds no market", data.display())));
+pub fn rule(
+    data: &Path,
+    store: Option<odw_sql::Url>,
+    address: Address,
+    ruling: Option<Ruling>,
+) -> Result<(), MarketError> {
+    match Store::place(data, store) {
+        Place::File(file) if !file.is_file() => Err(MarketError::Setup(format!("{} holds no market", data.display()))),
+        place => Ok(Store::open(&place)?.rule(address, ruling)?),
     }
-    Ok(Store::open(data)?.rule(address, ruling)?)
 }

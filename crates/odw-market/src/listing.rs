@@ -127,7 +127,8 @@ impl Shared {
     pub(crate) async fn register(self: &Arc<Self>, login: &Login) -> Result<Address, MarketError> {
         let old = self.trader(parse_address(&login.address).map_err(malformed)?);
         let (old_words, old_dealer) = old.map(|old| (old.words, old.dealer)).unwrap_or_default();
-        let name = [login.name.as_ref(), Some(&old_words.name), login.code.as_ref()]
+        let unnamed = "Unnamed".into();
+        let name = [login.name.as_ref(), Some(&old_words.name), login.code.as_ref(), Some(&unnamed)]
             .into_iter()
             .flatten()
             .find(|name| !name.is_empty());

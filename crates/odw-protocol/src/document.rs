@@ -290,3 +290,20 @@ impl Document for Suspension {
         self.signer_pk
     }
 }
+
+/// `restore1`: the relay's own word that it was restored, so that frames from before then may be missing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Restore {
+    /// The relay.
+    pub relay_pk: PublicKey,
+    /// When.
+    pub ts: Millis,
+}
+
+impl Document for Restore {
+    const V: &'static str = "restore1";
+
+    fn signer(&self) -> PublicKey {
+        self.relay_pk
+    }
+}

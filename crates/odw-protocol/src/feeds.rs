@@ -189,6 +189,9 @@ pub struct RelayStatus {
     pub now: Millis,
     /// How many frames are on disk in the journal and not yet in the record.
     pub unshipped: u64,
+    /// When it was last restored from a backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_at: Option<Millis>,
     /// Its limits.
     pub limits: PublishedLimits,
     /// Its charges.

@@ -32,6 +32,9 @@ pub enum FromRelay {
     Welcome {
         /// The key's conversations that are not closed.
         convs: Vec<Sync>,
+        /// The relay's latest `restore1`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        restored: Option<String>,
     },
     /// A frame that is on disk.
     Frame(Delivery),

@@ -23,6 +23,8 @@ pub enum Refusal {
     Suspended,
     #[error("`ts` is more than {} s from the relay's time, {now}", limits::SKEW_MAX_MS / 1000)]
     ClockSkew { now: Millis },
+    #[error("this was signed before the relay was restored at {at}; sign it anew")]
+    BeforeRestore { at: Millis },
     #[error("this key has no such conversation")]
     UnknownConv,
     #[error("this conversation id has been used; choose a new one")]
@@ -77,7 +79,7 @@ impl Refusal {
             Self::WrongSender => "wrong_sender",
             Self::Unregistered => "unregistered",
             Self::Suspended => "suspended",
-            Self::ClockSkew { .. } => "clock_skew",
+            Self::ClockSkew { .. } | Self::BeforeRestore { .. } => "clock_skew",
             Self::UnknownConv => "unknown_conv",
             Self::ConvExists => "conv_exists",
             Self::UnknownCallee => "unknown_callee",

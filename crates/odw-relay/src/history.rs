@@ -2,18 +2,26 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use odw_disk::DiskError;
 use odw_protocol::{Refusal, Seq, limits::PAGE_MAX_ROWS, message::Sync};
 
+use odw_sql::Place;
+use tokio::sync::Semaphore;
+
 use crate::{
+    Storage,
     journal::{Journal, LogId},
     record::{DealRow, Record},
+    shipper::Progress,
     watcher::ChainEvent,
 };
+
+const READERS_MAX: usize = 4;
+/// A call's look-up reads the record, and must go on without it before the caller gives up.
+const RECORD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// A conversation at one moment, and where its newest frames were then.
 #[derive(Debug, Clone)]
@@ -23,46 +31,73 @@ pub struct Snapshot {
     pub unshipped: Arc<[LogId]>,
 }
 
-pub struct History(Arc<Mutex<Readers>>);
+/// A pool of connections for reading.
+pub struct History {
+    storage: Storage,
+    progress: Arc<Progress>,
+    idle: Arc<Mutex<Vec<Readers>>>,
+    turns: Arc<Semaphore>,
+}
 
 /// Read-only connections, opened on demand and dropped after a failure.
 pub struct Readers {
-    paths: (PathBuf, PathBuf),
+    storage: Storage,
+    progress: Arc<Progress>,
     journal: Option<Journal>,
     record: Option<Record>,
 }
 
 impl Readers {
     pub fn journal(&mut self) -> Result<&Journal, DiskError> {
-        let journal = self.journal.take().map_or_else(|| Journal::reader(&self.paths.0), Ok)?;
+        let journal = self.journal.take().map_or_else(|| Journal::reader(&self.storage.journal), Ok)?;
         Ok(self.journal.insert(journal))
     }
 
-    pub fn record(&mut self) -> Result<&Record, DiskError> {
-        let record = self.record.take().map_or_else(|| Record::reader(&self.paths.1), Ok)?;
-        Ok(self.record.insert(record))
+    pub fn with_record<T>(&mut self, read: impl FnOnce(&Record) -> Result<T, DiskError>) -> Result<T, DiskError> {
+        let is_remote = matches!(self.storage.record, Place::Server(_));
+        if is_remote && self.progress.is_record_down() {
+            self.record = None;
+            return Err(DiskError::at("the record", "it is down"));
+        }
+        let record = self.record.take().map_or_else(|| Record::reader(&self.storage.record), Ok);
+        let result = record.and_then(|record| {
+            record.db.set_patience(RECORD_PATIENCE);
+            read(&record).inspect(|_| self.record = Some(record))
+        });
+        // The shipper says when it is back.
+        result.inspect_err(|_| _ = is_remote && self.progress.set_record_down(true))
     }
 }
 
 impl History {
-    pub fn new(journal: PathBuf, record: PathBuf) -> Self {
-        Self(Arc::new(Mutex::new(Readers { paths: (journal, record), journal: None, record: None })))
+    pub fn new(storage: Storage, progress: Arc<Progress>) -> Self {
+        Self { storage, progress, idle: Arc::default(), turns: Semaphore::new(READERS_MAX).into() }
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&mut Readers) -> Result<T, DiskError> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let readers = Arc::clone(&self.0);
-        let task = tokio::task::spawn_blocking(move || {
-            let mut readers = readers.lock().unwrap_or_else(PoisonError::into_inner);
-            read(&mut readers).map_err(|error| {
-                tracing::debug!("a read failed: {error}");
-                (readers.journal, readers.record) = (None, None);
-                Refusal::Unavailable
-            })
+        let (turn, idle) = (Arc::clone(&self.turns).acquire_owned().await, Arc::clone(&self.idle));
+        let pooled = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let mut readers = pooled.unwrap_or_else(|| Readers {
+            storage: self.storage.clone(),
+            progress: Arc::clone(&self.progress),
+            journal: None,
+            record: None,
         });
-        task.await.unwrap_or(Err(Refusal::Unavailable))
+        let task = tokio::task::spawn_blocking(move || {
+            let (result, _turn) = (read(&mut readers), turn);
+            let mut idle = idle.lock().unwrap_or_else(PoisonError::into_inner);
+            // Whatever broke one connection has most likely broken the rest.
+            if result.is_ok() {
+                idle.push(readers)
+            } else {
+                idle.clear()
+            }
+            result.inspect_err(|error| tracing::debug!("a read failed: {error}")).ok()
+        });
+        task.await.ok().flatten().ok_or(Refusal::Unavailable)
     }
 
     /// One page of the snapshot's `frame` messages after `after`. It never has a gap.
@@ -81,8 +116,11 @@ impl History {
                 newest_first.push(text);
             }
             let recorded = last - newest_first.len() as Seq;
-            let mut frames =
-                if recorded > after { readers.record()?.frames(conv, after + 1, recorded)? } else { vec![] };
+            let mut frames = if recorded > after {
+                readers.with_record(|record| record.frames(conv, after + 1, recorded))?
+            } else {
+                vec![]
+            };
             if frames.len() as Seq != recorded - after {
                 return Err(DiskError::at("the record", "frames are missing"));
             }
@@ -98,8 +136,8 @@ impl History {
         self.read(move |readers| {
             // In this order, so that a deal shipped between the two reads is in the second.
             let mut deals = readers.journal()?.deals(conv)?;
-            match readers.record().and_then(|record| record.deals(conv)) {
-                Err(_) if none_shipped => readers.record = None,
+            match readers.with_record(|record| record.deals(conv)) {
+                Err(_) if none_shipped => {}
                 recorded => deals.extend(recorded?),
             }
             let deals: BTreeMap<_, _> = deals.into_iter().map(|deal| (deal.hit_seq, deal)).collect();

@@ -12,33 +12,51 @@ mod exchange;
 mod history;
 mod http;
 mod journal;
+mod metrics;
 mod outbox;
 mod record;
 mod registry;
 mod sequencer;
 mod shipper;
 mod socket;
+mod storage;
 mod tape;
+pub mod upkeep;
 mod usage;
 mod watcher;
 
-use std::{fs::File, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    fs::File,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering},
+    },
+    time::Duration,
+};
 
 pub use admin::suspend;
 use odw_chain::Rpc;
-use odw_disk::{DiskError, KeyFile};
+use odw_disk::DiskError;
 use odw_listen::Edge;
 use odw_protocol::{Millis, PublicKey, Refusal, feeds::Tariff, limits};
+use odw_sql::Place;
+pub use storage::Storage;
 use tokio::{net::TcpListener, task::JoinSet};
 pub use usage::{Usage, usage};
 
 use crate::{
-    exchange::Exchange, history::History, journal::Journal, sequencer::Sequencer, shipper::Shipper, watcher::Watcher,
+    exchange::{Exchange, Joining},
+    history::History,
+    metrics::Metrics,
+    sequencer::Sequencer,
+    shipper::{Progress, Shipper},
+    watcher::Watcher,
 };
 
-const JOURNAL_FILE: &str = "journal.db";
-const RECORD_FILE: &str = "record.db";
-
+/// How long a stopping relay waits for its sockets to take their last messages.
+const FAREWELL: Duration = Duration::from_secs(2);
 /// Who may subscribe, unless the carrier publishes other terms.
 pub const OPEN_TO_ALL: &str = "Any Ed25519 key may take a free dealing code. Calls are carried whatever they say.";
 
@@ -48,12 +66,14 @@ pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
 /// How to run a relay.
 #[derive(Clone)]
 pub struct Config {
-    /// The folder of the journal and the record. An empty one is initialised.
-    pub data: PathBuf,
+    /// Its stores. Empty ones are initialised.
+    pub storage: Storage,
     /// Where to listen. Port 0 picks a free one.
     pub listen: SocketAddr,
-    /// The relay's key file, created if missing. By default it is in `data`.
-    pub key: Option<PathBuf>,
+    /// Its certificate.
+    pub tls: Option<odw_listen::Tls>,
+    /// Where to serve metrics, apart from the public port.
+    pub metrics_listen: Option<SocketAddr>,
     /// Accepted frames per 10 s, key and conversation. 0 is no limit.
     pub rate_limit: u32,
     /// Connections and registry posts per 10 s and address, and CALLs per 10 s and key. 0 is no limit.
@@ -76,9 +96,10 @@ impl Config {
     /// The published defaults, on a free loopback port.
     pub fn new(data: impl Into<PathBuf>) -> Self {
         Self {
-            data: data.into(),
+            storage: Storage::new(data, None, None, None),
             listen: ([127, 0, 0, 1], 0).into(),
-            key: None,
+            tls: None,
+            metrics_listen: None,
             rate_limit: limits::RATE_DEFAULT_FRAMES,
             edge_limit: limits::EDGE_DEFAULT_REQUESTS,
             chains: Vec::new(),
@@ -91,7 +112,7 @@ impl Config {
     }
 }
 
-/// Why a relay could not start.
+/// Why a relay could not start, or its stores could not be worked on.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     /// Its files could not be used.
@@ -137,11 +158,33 @@ pub(crate) struct Shared {
     pub chains: Vec<Rpc>,
     pub sessions: http::Sessions,
     pub board: http::BoardCache,
+    pub metrics: Arc<Metrics>,
+    pub progress: Arc<Progress>,
+    pub is_draining: AtomicBool,
+    /// Each open socket holds a receiver.
+    pub sockets: tokio::sync::watch::Sender<()>,
+}
+
+async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    let bound =
+        TcpListener::bind(address).await.and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+    bound.map_err(|error| StartError::Listen(address, error))
+}
+
+/// Nodes keep the database's time, so this also sets the relay's clock to follow it.
+fn joining(config: &mut Config, sequencer: Sequencer) -> Joining {
+    let (own, ahead) = (config.clock.clone(), Arc::new(AtomicI64::new(0)));
+    let (clock, offset) = (own.clone(), Arc::clone(&ahead));
+    config.clock = Arc::new(move || clock().saturating_add_signed(offset.load(Ordering::Relaxed)));
+    let set_time =
+        Box::new(move |now: Millis| ahead.store(now.checked_signed_diff(own()).unwrap_or(0), Ordering::Relaxed));
+    Joining { journal: config.storage.journal.clone(), wake: Arc::new(move || sequencer.wake()), set_time }
 }
 
 /// A running relay.
 pub struct Relay {
     address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
     shared: Arc<Shared>,
     /// The listeners and the watchers.
     tasks: JoinSet<()>,
@@ -151,51 +194,68 @@ pub struct Relay {
 
 impl Relay {
     /// Recovers the journal and starts to serve. The record need not be available.
-    pub async fn start(config: Config) -> Result<Self, StartError> {
-        odw_disk::create_private_dir(&config.data)?;
-        let lock = odw_disk::lock(&config.data)?;
-        let (journal_path, record_path) = (config.data.join(JOURNAL_FILE), config.data.join(RECORD_FILE));
-        if record_path.is_file() && !journal_path.exists() {
-            let missing = journal_path.display();
-            return Err(StartError::WouldFork(format!("{missing} is missing though a record exists; put it back")));
-        }
-        let journal = Journal::open(&journal_path)?;
-        let key_path = config.key.clone().unwrap_or_else(|| config.data.join("relay.key"));
-        let pinned = journal.relay_key()?;
-        let key = (key_path.exists() || pinned.is_none()).then(|| KeyFile::open_or_create(&key_path, None));
-        let key = key.transpose()?.filter(|key| pinned.is_none_or(|pk| pk == key.public())).ok_or_else(|| {
-            StartError::WouldFork(format!("{} is not the key that notarised this journal", key_path.display()))
-        })?;
-        let relay_pk = key.public();
-        let tariffs = journal.publish_tariff(&config.tariff, (config.clock)())?;
-        journal.pin_relay_key(relay_pk)?;
-
-        let listen = |error| StartError::Listen(config.listen, error);
-        let listener = TcpListener::bind(config.listen).await.map_err(listen)?;
-        let address = listener.local_addr().map_err(listen)?;
+    pub async fn start(mut config: Config) -> Result<Self, StartError> {
+        odw_disk::create_private_dir(&config.storage.data)?;
+        let (lock, (sequencer, commands)) = (odw_disk::lock(&config.storage.data)?, Sequencer::new());
+        let (listener, address) = bind(config.listen).await?;
+        let private = match config.metrics_listen {
+            Some(address) => Some(bind(address).await?),
+            None => None,
+        };
         let chains = config.chains.iter().cloned().map(Rpc::new).collect::<Result<_, _>>()?;
-        let (progress, controls) = (Arc::default(), admin::listen(&config.data)?);
-        let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress))?;
-        let shipper = Shipper::start(journal_path.clone(), record_path.clone(), Arc::clone(&progress), tariffs);
+
+        let joining =
+            matches!(config.storage.journal, Place::Server(_)).then(|| joining(&mut config, sequencer.clone()));
+        let ((journal, key), progress) = (config.storage.open()?, Arc::default());
+        journal.publish_tariff(&config.tariff, (config.clock)()).and_then(|()| journal.db.commit())?;
+        let (relay_pk, controls) = (key.public(), admin::listen(&config.storage.data)?);
+        let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress), joining)?;
+        let (shipper, metrics) =
+            (Shipper::start(config.storage.clone(), Arc::clone(&progress)), Arc::clone(&exchange.metrics));
+        sequencer.start(commands, exchange, config.clock.clone());
         let shared = Arc::new(Shared {
             relay_pk,
-            sequencer: Sequencer::start(exchange, config.clock.clone()),
-            history: History::new(journal_path.clone(), record_path.clone()),
+            sequencer,
+            history: History::new(config.storage.clone(), Arc::clone(&progress)),
             chains,
             sessions: Default::default(),
             board: Default::default(),
             edge: Edge::new(config.edge_limit),
+            metrics,
+            progress,
+            is_draining: false.into(),
+            sockets: Default::default(),
             config,
         });
-        let mut tasks = JoinSet::new();
+
+        let (mut tasks, metrics_address) = (JoinSet::new(), private.as_ref().map(|(_, address)| *address));
         tasks.spawn(http::serve(listener, Arc::clone(&shared)));
         tasks.spawn(admin::serve(controls, Arc::clone(&shared)));
-        for rpc in shared.chains.iter().cloned() {
-            let (shared, progress, paths) =
-                (Arc::clone(&shared), Arc::clone(&progress), (journal_path.clone(), record_path.clone()));
-            tasks.spawn(Watcher { shared, rpc, progress, paths }.run());
+        if let Some((listener, _)) = private {
+            tasks.spawn(odw_listen::serve(listener, metrics::routes(Arc::clone(&shared)), None));
         }
-        Ok(Self { address, shared, tasks, shipper, _lock: lock })
+        for rpc in shared.chains.iter().cloned() {
+            tasks.spawn(
+                Watcher {
+                    shared: Arc::clone(&shared),
+                    rpc,
+                    progress: Arc::clone(&shared.progress),
+                    stores: Arc::default(),
+                }
+                .run(),
+            );
+        }
+        Ok(Self { address, metrics_address, shared, tasks, shipper, _lock: lock })
+    }
+
+    /// The address of its metrics.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
+    }
+
+    /// Says that it is not ready, so that a load balancer sends it no more, while it goes on serving.
+    pub fn drain(&self) {
+        self.shared.is_draining.store(true, Ordering::Relaxed);
     }
 
     /// The address that it listens on.
@@ -205,7 +265,7 @@ impl Relay {
 
     /// Its base URL.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        format!("http{}://{}", if self.shared.config.tls.is_some() { "s" } else { "" }, self.address)
     }
 
     /// The key that signs its receipts.
@@ -215,8 +275,10 @@ impl Relay {
 
     /// Finishes the frames in hand, closes every socket and ships what it can. Killing the process is just as safe.
     pub async fn stop(mut self) {
-        self.tasks.shutdown().await;
+        self.drain();
         self.shared.sequencer.stop().await;
+        let _ = tokio::time::timeout(FAREWELL, self.shared.sockets.closed()).await;
+        self.tasks.shutdown().await;
         self.shipper.stop().await;
     }
 }

@@ -17,6 +17,7 @@ pub enum Item {
     /// The frames after a `seq`, then the sync. It holds its place in the queue, so live frames follow in order.
     Replay(Box<Snapshot>, Seq),
     Ping,
+    Close,
 }
 
 impl From<&FromRelay> for Item {
@@ -54,7 +55,7 @@ impl Outbox {
         }
         queue.bytes += match &item {
             Item::Text(text) => text.len(),
-            Item::Ping => 0,
+            Item::Ping | Item::Close => 0,
             Item::Replay(snapshot, _) => size_of::<Snapshot>() + size_of_val(&*snapshot.unshipped),
         };
         queue.items.push(item);

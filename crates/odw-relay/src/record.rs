@@ -1,18 +1,32 @@
 //! The record: the history, written behind the journal. Writing the same entry twice changes nothing.
 
-use std::path::Path;
-
-use odw_disk::{Database, DiskError, Format, JsonColumn};
+use odw_disk::{DiskError, Format};
 use odw_protocol::{
     ChainHash, Confirmation, ConvId, Conversation, Json, Millis, PublicKey, Round, Seq, Tid,
     feeds::{SEALED_DEAL, TapeRow, qty_band},
 };
-use rusqlite::params;
+use odw_sql::{Place, Schema, Sql, Value, values};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    journal::{Entry, Kind},
-    usage::Meter,
+    journal::{Entry, Kind, LogId, next_id},
+    usage::{Meter, Tariffs},
+};
+
+pub const SCHEMA: Schema = Schema {
+    format: FORMAT,
+    respelled: &[],
+    tables: &[
+        "cdp_msg",
+        "confirm_record",
+        "chain_event",
+        "chain_cursor",
+        "reputation",
+        "counterparty",
+        "usage",
+        "registry",
+        "fact",
+    ],
 };
 
 const FORMAT: Format = Format {
@@ -37,7 +51,8 @@ const FORMAT: Format = Format {
             day INTEGER NOT NULL, pk TEXT NOT NULL, tariff TEXT NOT NULL, lines INTEGER NOT NULL,
             messages INTEGER NOT NULL, bytes INTEGER NOT NULL, PRIMARY KEY (day, pk, tariff)
         ) STRICT, WITHOUT ROWID;
-        CREATE TABLE registry (id INTEGER PRIMARY KEY, document TEXT NOT NULL) STRICT"],
+        CREATE TABLE registry (id INTEGER PRIMARY KEY, document TEXT NOT NULL) STRICT",
+        "CREATE TABLE fact (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT"],
 };
 
 /// A row of `confirm_record`. The signed frames that it summarises are in `cdp_msg`.
@@ -138,55 +153,80 @@ impl DealRow {
 /// One connection to the record.
 #[derive(Debug)]
 pub struct Record {
-    pub db: Database,
+    pub db: Sql,
 }
 
 impl Record {
-    pub fn open(path: &Path) -> Result<Self, DiskError> {
-        Database::open(path, &FORMAT).map(|db| Self { db })
+    pub fn open(place: &Place) -> Result<Self, DiskError> {
+        Sql::open(place, &SCHEMA).map(|db| Self { db })
     }
 
-    pub fn reader(path: &Path) -> Result<Self, DiskError> {
-        Database::reader(path).map(|db| Self { db })
+    pub fn reader(place: &Place) -> Result<Self, DiskError> {
+        Sql::reader(place, &SCHEMA).map(|db| Self { db })
     }
 
-    /// Adds a journal entry to the next commit, and counts it unless the record already had it.
-    pub fn put(&self, entry: &Entry<'_>, meter: &mut Meter<'_>) -> Result<(), DiskError> {
-        let &Entry { conv, seq, text, .. } = entry;
-        match entry.kind {
-            Kind::Frame => {
-                let added =
-                    self.db.write("INSERT OR IGNORE INTO cdp_msg VALUES (?1, ?2, ?3)", params![conv, seq, text])?;
-                if added > 0 { meter.count(entry) } else { Ok(()) }
-            }
-            Kind::Document => {
-                self.db.write("INSERT OR IGNORE INTO registry VALUES (?1, ?2)", params![seq, text]).map(drop)
-            }
-            Kind::Deal => {
-                let deal: DealRow = serde_json::from_str(text).map_err(|_| DiskError::at("journal", "damaged deal"))?;
-                let (tid, lifecycle) = (
-                    deal.tid.map(|tid| tid.to_string()),
-                    deal.tid.map(|_| odw_chain::Milestone::Confirmed.to_string()),
-                );
-                let row =
-                    params![conv, seq, tid, deal.status(), lifecycle, deal.tape().map(JsonColumn), JsonColumn(&deal)];
-                let added = self.db.write(
-                    "INSERT OR IGNORE INTO confirm_record VALUES (NULL, ?1, ?2, ?3, ?4, ?5, NULL, ?6, ?7)",
-                    row,
-                )?;
-                if added > 0 { self.count_deal(&deal) } else { Ok(()) }
+    /// The last log row that it is known to hold.
+    pub fn shipped(&self) -> Result<LogId, DiskError> {
+        self.db.fact("shipped").map(Option::unwrap_or_default)
+    }
+
+    /// Stores a run of the journal's log, and counts whatever is new.
+    pub fn put(&self, entries: &[Entry], tariffs: &Tariffs) -> Result<(), DiskError> {
+        self.db.begin()?;
+        let (mut meter, mut frames, mut may_be_known) =
+            (Meter::new(tariffs), Vec::<Value<'_>>::with_capacity(3 * entries.len()), true);
+        for entry @ Entry { conv, seq, text, .. } in entries {
+            match entry.kind {
+                Kind::Frame => {
+                    // The log is shipped in order, so after one new frame all are new.
+                    let sql = "SELECT 1 FROM cdp_msg WHERE conv = ?1 AND seq = ?2";
+                    may_be_known = may_be_known && self.db.value::<u64>(sql, values![conv, *seq])?.is_some();
+                    if !may_be_known {
+                        meter.count(entry)?;
+                        frames.extend([conv.into(), (*seq).into(), text.into()]);
+                    }
+                }
+                Kind::Document => {
+                    self.db.write("INSERT INTO registry VALUES (?1, ?2) ON CONFLICT DO NOTHING", values![*seq, text])?
+                }
+                Kind::Deal => {
+                    self.put_deal(&serde_json::from_str(text).map_err(|_| DiskError::at("journal", "damaged deal"))?)?
+                }
             }
         }
+        self.db.insert("cdp_msg", 3, &frames, "ON CONFLICT DO NOTHING")?;
+        meter.store(self)?;
+        self.db.set_fact("shipped", &entries.last().map_or(0, |last| last.id).max(self.shipped()?))?;
+        self.db.commit()
+    }
+
+    fn put_deal(&self, deal: &DealRow) -> Result<(), DiskError> {
+        let (conv, tid) = (deal.conv.to_string(), deal.tid.map(|tid| tid.to_string()));
+        let lifecycle = deal.tid.map(|_| odw_chain::Milestone::Confirmed.to_string());
+        let sql = format!(
+            "INSERT INTO confirm_record VALUES ({}, ?1, ?2, ?3, ?4, ?5, NULL, ?6, ?7) ON CONFLICT DO NOTHING RETURNING id",
+            next_id("confirm_record")
+        );
+        let row = values![
+            conv,
+            deal.hit_seq,
+            tid,
+            deal.status(),
+            lifecycle,
+            deal.tape().map(odw_sql::Json),
+            odw_sql::Json(deal)
+        ];
+        if self.db.value::<u64>(&sql, row)?.is_some() { self.count_deal(deal) } else { Ok(()) }
     }
 
     /// The `frame` messages from `first` through `last`, as far as they run without a gap.
     pub fn frames(&self, conv: ConvId, first: Seq, last: Seq) -> Result<Vec<String>, DiskError> {
         let sql = "SELECT seq, message FROM cdp_msg WHERE conv = ?1 AND seq BETWEEN ?2 AND ?3 ORDER BY seq";
-        let rows = self.db.rows(sql, params![conv.to_string(), first, last], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let rows = self.db.rows(sql, values![conv.to_string(), first, last], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok((first..).zip(rows).map_while(|(next, (seq, text)): (_, (Seq, _))| (seq == next).then_some(text)).collect())
     }
 
     pub fn deals(&self, conv: ConvId) -> Result<Vec<DealRow>, DiskError> {
-        self.db.jsons("SELECT deal FROM confirm_record WHERE conv = ?1", [conv.to_string()])
+        self.db.jsons("SELECT deal FROM confirm_record WHERE conv = ?1", values![conv.to_string()])
     }
 }

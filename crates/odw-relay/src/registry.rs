@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 
 use odw_chain::EvmLink;
-use odw_disk::{DiskError, JsonColumn};
+use odw_disk::DiskError;
 use odw_protocol::{
     Json, Millis, PublicKey, Refusal, Standing,
-    document::{Agent, Axe, Desk, Document, Ground, Mandate, Revoke, Suspension},
+    document::{Agent, Axe, Desk, Document, Ground, Mandate, Restore, Revoke, Suspension},
     feeds::Listing,
     limits::PAGE_MAX_ROWS,
 };
-use rusqlite::params;
+use odw_sql::values;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Failure,
-    journal::{Journal, Kind},
+    journal::{Journal, Kind, next_id},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -78,12 +78,16 @@ pub struct Binding {
 }
 
 #[derive(Debug, Default)]
-pub struct Registry(HashMap<PublicKey, Subscriber>);
+pub struct Registry {
+    cache: HashMap<PublicKey, Subscriber>,
+    /// The entries written since this was last taken, which other nodes must read again.
+    pub changed: Vec<PublicKey>,
+}
 
 impl Registry {
     fn get(&mut self, journal: &Journal, key: PublicKey) -> Result<Option<&Subscriber>, DiskError> {
         use std::collections::hash_map::Entry::{Occupied, Vacant};
-        Ok(match self.0.entry(key) {
+        Ok(match self.cache.entry(key) {
             Occupied(cached) => Some(cached.into_mut()),
             Vacant(slot) => journal.subscriber(key)?.map(|subscriber| &*slot.insert(subscriber)),
         })
@@ -92,8 +96,9 @@ impl Registry {
     fn put(&mut self, journal: &Journal, key: PublicKey, subscriber: Subscriber) -> Result<(), DiskError> {
         let operator = if let Subscriber::Agent(agent) = &subscriber { Some(agent.operator.to_string()) } else { None };
         let sql = "INSERT INTO subscriber VALUES (?1, ?2, ?3, ?4) ON CONFLICT (pk) DO UPDATE SET name = ?2, entry = ?4";
-        journal.db.write(sql, params![key.to_string(), subscriber.name(key), operator, JsonColumn(&subscriber)])?;
-        self.0.insert(key, subscriber);
+        journal.db.write(sql, values![key.to_string(), subscriber.name(key), operator, odw_sql::Json(&subscriber)])?;
+        self.cache.insert(key, subscriber);
+        self.changed.push(key);
         Ok(())
     }
 
@@ -108,9 +113,13 @@ impl Registry {
         Ok(if let Some(Subscriber::Agent(agent)) = self.get(journal, key)? { Some(agent.clone()) } else { None })
     }
 
+    pub fn forget(&mut self, key: PublicKey) {
+        self.cache.remove(&key);
+    }
+
     /// Drops cached entries that are not wanted.
     pub fn retain(&mut self, wanted: impl Fn(&PublicKey) -> bool) {
-        self.0.retain(|key, _| wanted(key));
+        self.cache.retain(|key, _| wanted(key));
     }
 
     /// `None` for a key that is not registered.
@@ -313,22 +322,29 @@ fn signature_of(document: &Json) -> &str {
 /// The journal's registry tables.
 impl Journal {
     fn subscriber(&self, key: PublicKey) -> Result<Option<Subscriber>, DiskError> {
-        self.db.json("SELECT entry FROM subscriber WHERE pk = ?1", [key.to_string()])
+        self.db.json("SELECT entry FROM subscriber WHERE pk = ?1", values![key.to_string()])
     }
 
     pub fn agents_of(&self, operator: PublicKey) -> Result<Vec<PublicKey>, DiskError> {
-        self.db.jsons("SELECT json_quote(pk) FROM subscriber WHERE operator = ?1", [operator.to_string()])
+        self.db
+            .rows("SELECT pk FROM subscriber WHERE operator = ?1", values![operator.to_string()], |row| row.parsed(0))
     }
 
     /// The key that holds a code, or a `code/handle`, in any letter case.
     pub fn holder(&self, name: &str) -> Result<Option<PublicKey>, DiskError> {
-        self.db.json("SELECT json_quote(pk) FROM subscriber WHERE name = ?1", [name.to_ascii_lowercase()])
+        Ok(self
+            .db
+            .rows("SELECT pk FROM subscriber WHERE name = ?1", values![name.to_ascii_lowercase()], |row| row.parsed(0))?
+            .pop())
     }
 
     /// The `ts` of the signer's last document of a kind about a subject.
     pub fn last_document(&self, kind: &str, signer: PublicKey, subject: &str) -> Result<Option<Millis>, DiskError> {
-        let sql = "SELECT ts FROM document WHERE kind = ?1 AND signer = ?2 AND subject = ?3 ORDER BY ts DESC LIMIT 1";
-        self.db.value(sql, [kind, &signer.to_string(), subject])
+        let indexed = if self.db.is_shared() { "AND md5(subject) = md5(?3)" } else { "" };
+        let sql = format!(
+            "SELECT ts FROM document WHERE kind = ?1 AND signer = ?2 AND subject = ?3 {indexed} ORDER BY ts DESC LIMIT 1"
+        );
+        self.db.value(&sql, values![kind, signer.to_string(), subject])
     }
 
     pub fn add_document(
@@ -341,28 +357,36 @@ impl Journal {
     ) -> Result<(), DiskError> {
         let text = signed.to_string();
         let is_pull = kind == Axe::V && signed.get("side").and_then(Json::as_str) == Some("PULL");
-        let revokes = (is_pull || [Revoke::V, Suspension::V].contains(&kind)).then_some(Feed::Revocations);
-        let feed = revokes.or((kind == Mandate::V).then_some(Feed::Mandates)).map(|feed| feed as u8);
-        let sql = "INSERT INTO document VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)";
-        self.db.write(sql, params![kind, signer.to_string(), subject, ts, feed, text])?;
-        let id = self.db.value("SELECT last_insert_rowid()", [])?.unwrap_or_default();
-        self.append(Kind::Document, "", id, &text).map(drop)
+        let revokes = (is_pull || [Revoke::V, Suspension::V, Restore::V].contains(&kind)).then_some(Feed::Revocations);
+        let feed = revokes.or((kind == Mandate::V).then_some(Feed::Mandates)).map(|feed| feed as u64);
+        self.db.begin()?;
+        let sql = format!("INSERT INTO document VALUES ({}, ?1, ?2, ?3, ?4, ?5, ?6) RETURNING id", next_id("document"));
+        let id = self.db.value(&sql, values![kind, signer.to_string(), subject, ts, feed, &text])?.unwrap_or_default();
+        self.append(Kind::Document, String::new(), id, text);
+        Ok(())
+    }
+
+    /// Every agent.
+    pub fn agents(&self) -> Result<Vec<PublicKey>, DiskError> {
+        self.db.rows("SELECT pk FROM subscriber WHERE operator IS NOT NULL", &[], |row| row.parsed(0))
     }
 
     /// One page, and one row more, of a feed of documents, oldest first.
     pub fn documents(&self, feed: Feed, after: u64) -> Result<Vec<(u64, Json)>, DiskError> {
         let sql = "SELECT id, document FROM document WHERE feed = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
-        self.db.rows(sql, params![feed as u8, after, PAGE_MAX_ROWS + 1], |row| {
+        self.db.rows(sql, values![feed as u64, after, PAGE_MAX_ROWS + 1], |row| {
             Ok((row.get(0)?, Json::Verbatim(row.get(1)?)))
         })
     }
 
     /// One page, and one row more, of the directory's names that start with `prefix`, with their keys, in code order.
     pub fn names(&self, prefix: &str, after: &str) -> Result<Vec<(String, PublicKey)>, DiskError> {
-        let sql = "SELECT name, json_quote(pk) FROM subscriber WHERE name >= max(?1, ?2 || ' ') AND name < ?1 || '~' ORDER BY name LIMIT ?3";
-        self.db.rows(sql, params![prefix.to_ascii_lowercase(), after, PAGE_MAX_ROWS + 1], |row| {
-            Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0))
-        })
+        let (sql, prefix) = (
+            "SELECT name, pk FROM subscriber WHERE name >= ?1 AND name < ?2 ORDER BY name LIMIT ?3",
+            prefix.to_ascii_lowercase(),
+        );
+        let bounds = (format!("{after} ").max(prefix.clone()), prefix + "~");
+        self.db.rows(sql, values![bounds.0, bounds.1, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, row.parsed(1)?)))
     }
 
     pub fn listing(&self, pk: PublicKey) -> Result<Option<Listing>, DiskError> {

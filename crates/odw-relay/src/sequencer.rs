@@ -2,7 +2,11 @@
 //!
 //! While one batch is being synced the next gathers in the queue, so batches grow with load and need no timer.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use odw_protocol::{
     PublicKey, Refusal, VerifiedFrame,
@@ -32,6 +36,8 @@ pub enum Command {
     Presence(PublicKey, Presence),
     Disconnect(Arc<Socket>),
     Task(Task),
+    /// Another node has left a bulletin.
+    Wake,
     Stop(oneshot::Sender<()>),
 }
 
@@ -39,17 +45,26 @@ pub enum Command {
 pub struct Sequencer(mpsc::Sender<Command>);
 
 impl Sequencer {
-    pub fn start(exchange: Exchange, clock: Clock) -> Self {
+    /// The queue comes first, since the exchange must be able to wake it.
+    pub fn new() -> (Self, mpsc::Receiver<Command>) {
         let (sender, commands) = mpsc::channel(QUEUE_MAX_COMMANDS);
+        (Self(sender), commands)
+    }
+
+    /// A full queue will read the bulletin anyway.
+    pub fn wake(&self) {
+        let _ = self.0.try_send(Command::Wake);
+    }
+
+    pub fn start(&self, commands: mpsc::Receiver<Command>, exchange: Exchange, clock: Clock) {
         thread::spawn(move || run(exchange, commands, &clock));
-        let housekeeper = Self(sender.clone());
+        let housekeeper = self.clone();
         tokio::spawn(async move {
             while !housekeeper.0.is_closed() {
                 tokio::time::sleep(HOUSEKEEPING_EVERY).await;
                 let _ = housekeeper.ask(|exchange| Ok(exchange.keep_house()?)).await;
             }
         });
-        Self(sender)
     }
 
     /// Returns whether the sequencer is still running.
@@ -81,19 +96,20 @@ impl Sequencer {
 fn run(mut exchange: Exchange, mut commands: mpsc::Receiver<Command>, clock: &Clock) {
     let (mut batch, mut answers, mut senders, mut stop) = (Vec::new(), Vec::new(), Vec::new(), None);
     while stop.is_none() && commands.blocking_recv_many(&mut batch, BATCH_MAX_COMMANDS) > 0 {
-        exchange.begin(clock());
+        let began = Instant::now();
+        exchange.begin(clock(), batch.iter().any(|command| !matches!(command, Command::Wake)));
         for command in batch.drain(..) {
             match command {
                 Command::Frame(frame, socket) => {
                     let (conv, n) = (Some(frame.conv), Some(frame.n));
                     if let Err(refusal) = exchange.attempt(|exchange| exchange.submit(*frame, Some(&socket))) {
-                        exchange.tell(&socket, &FromRelay::Reject(Reject::new(&refusal, conv, n)));
+                        exchange.refuse(&socket, Reject::new(&refusal, conv, n));
                     }
                     senders.push((socket, conv, n));
                 }
                 Command::Reject(reject, socket) => {
                     senders.push((Arc::clone(&socket), reject.conv, reject.n));
-                    exchange.tell(&socket, &FromRelay::Reject(reject));
+                    exchange.refuse(&socket, reject);
                 }
                 Command::Presence(from, Presence { pk: Some(to), note: Some(note), .. }) => {
                     let _ = exchange.attempt(|exchange| Ok(exchange.pass_note(from, to, note)?));
@@ -102,15 +118,20 @@ fn run(mut exchange: Exchange, mut commands: mpsc::Receiver<Command>, clock: &Cl
                 Command::Disconnect(socket) => exchange.disconnect(&socket),
                 Command::Task(task) => answers.push(task(&mut exchange)),
                 Command::Stop(done) => stop = Some(done),
+                Command::Wake => {}
             }
         }
         let stored = exchange.commit();
+        if !senders.is_empty() {
+            exchange.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
+        }
         for (socket, conv, n) in senders.drain(..).filter(|_| !stored) {
             socket.outbox.push(Item::from(&FromRelay::Reject(Reject::new(&Refusal::Unavailable, conv, n))));
             socket.outbox.wake();
         }
         answers.drain(..).for_each(|answer| answer(stored));
+        exchange.close_sockets(stop.is_some());
     }
-    exchange.close_sockets();
+
     drop((exchange, commands, stop));
 }

@@ -1,10 +1,9 @@
 //! Write-behind: copies the journal's log to the record in large batches, and keeps trying while the record is down.
 
 use std::{
-    path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::{self, RecvTimeoutError},
     },
     thread,
@@ -14,20 +13,22 @@ use std::{
 use odw_disk::DiskError;
 
 use crate::{
+    Storage,
     journal::{Journal, LogId},
     record::Record,
-    usage::{Meter, Tariffs},
 };
 
 /// Each batch rewrites one index page per active conversation, so fewer batches write less.
 const PAUSE: Duration = Duration::from_millis(500);
-const BATCH_MAX_ROWS: u32 = 50_000;
+const BATCH_MAX_ROWS: usize = 20_000;
 
 /// How far the log has been written and shipped.
 #[derive(Debug, Default)]
 pub struct Progress {
     committed: AtomicU64,
     shipped: AtomicU64,
+    leads: AtomicBool,
+    is_record_down: AtomicBool,
 }
 
 impl Progress {
@@ -37,6 +38,29 @@ impl Progress {
 
     pub fn committed(&self) -> LogId {
         self.committed.load(Ordering::Acquire)
+    }
+
+    /// Of several nodes, one ships and watches the chain.
+    pub fn leads(&self) -> bool {
+        self.leads.load(Ordering::Relaxed)
+    }
+
+    pub fn set_leads(&self, leads: bool) {
+        self.leads.store(leads, Ordering::Relaxed);
+    }
+
+    /// While it is, no reader waits for a server that may never answer.
+    pub fn is_record_down(&self) -> bool {
+        self.is_record_down.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether it was.
+    pub fn set_record_down(&self, is_down: bool) -> bool {
+        self.is_record_down.swap(is_down, Ordering::Relaxed)
+    }
+
+    pub fn raise_shipped(&self, id: LogId) {
+        self.shipped.fetch_max(id, Ordering::Release);
     }
 
     /// The record durably holds every row through this one.
@@ -51,12 +75,13 @@ pub struct Shipper {
 }
 
 impl Shipper {
-    pub fn start(journal: PathBuf, record: PathBuf, progress: Arc<Progress>, tariffs: Tariffs) -> Self {
+    pub fn start(storage: Storage, progress: Arc<Progress>) -> Self {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             let (mut open, mut healthy, mut stopping) = (None, true, false);
             loop {
-                let result = ship(&mut open, &journal, &record, &progress, &tariffs);
+                let result = round(&mut open, &storage, &progress);
+                progress.set_record_down(result.is_err());
                 match &result {
                     Err(error) if healthy => tracing::warn!("the record is unavailable; dealing goes on: {error}"),
                     Ok(()) if !healthy => tracing::info!("the record is back"),
@@ -80,28 +105,49 @@ impl Shipper {
 }
 
 /// After a failure the connections are dropped, which discards the batch; the next try opens them anew.
-fn ship(
-    open: &mut Option<(Journal, Record)>,
-    from: &Path,
-    to: &Path,
-    progress: &Progress,
-    tariffs: &Tariffs,
-) -> Result<(), DiskError> {
+fn round(open: &mut Option<(Journal, Record)>, storage: &Storage, progress: &Progress) -> Result<(), DiskError> {
     let (journal, record) = match open.take() {
         Some(connections) => connections,
-        None => (Journal::reader(from)?, Record::open(to)?),
+        None => (Journal::reader(&storage.journal)?, Record::open(&storage.record)?),
     };
-    let target = progress.committed();
-    while progress.shipped() < target {
-        let (mut last, mut meter) = (None, Meter::new(tariffs));
-        journal.scan(progress.shipped(), BATCH_MAX_ROWS, |entry| {
-            last = Some(entry.id);
-            record.put(&entry, &mut meter)
-        })?;
-        meter.store(&record)?;
-        record.db.commit()?;
-        progress.shipped.store(last.unwrap_or(target), Ordering::Release);
+    match progress.leads() && progress.shipped() < progress.committed() {
+        true => ship(&journal, &record, progress)?,
+        false => record.shipped().map(drop)?,
     }
     *open = Some((journal, record));
+    Ok(())
+}
+
+/// Why a record cannot go with a journal.
+pub fn mismatch(journal: &Journal, record: &Record) -> Result<Option<&'static str>, DiskError> {
+    // In this order, since all three rise while other nodes work.
+    let (trimmed, shipped): (LogId, _) = (journal.db.fact("trimmed")?.unwrap_or(0), record.shipped()?);
+    let last = journal.db.value::<LogId>("SELECT max(id) FROM log", &[])?.max(journal.db.fact("trimmed")?).unwrap_or(0);
+    Ok(match () {
+        () if shipped > last => Some(
+            "the record holds more than the journal ever did, so the journal has gone back in time; `odw relay restore` makes that safe",
+        ),
+        () if shipped < trimmed => Some(
+            "the record lacks history that the journal has handed over; name the right one, bring it with `odw relay move`, or give it up with `odw relay restore`",
+        ),
+        () => None,
+    })
+}
+
+/// Copies all that is committed.
+pub fn ship(journal: &Journal, record: &Record, progress: &Progress) -> Result<(), DiskError> {
+    if let Some(why) = mismatch(journal, record)? {
+        return Err(DiskError::at("the record", why));
+    }
+    copy(journal, record, progress)
+}
+
+pub fn copy(journal: &Journal, record: &Record, progress: &Progress) -> Result<(), DiskError> {
+    let (target, tariffs) = (progress.committed(), journal.tariffs()?);
+    while progress.shipped() < target {
+        let entries = journal.entries(progress.shipped(), BATCH_MAX_ROWS)?;
+        record.put(&entries, &tariffs)?;
+        progress.raise_shipped(entries.last().map_or(target, |last| last.id));
+    }
     Ok(())
 }

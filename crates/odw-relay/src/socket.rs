@@ -42,7 +42,7 @@ pub async fn serve<S: Sink<Message> + Unpin>(mut sink: S, mut stream: impl Incom
     // Boxed, like every rare step here, so that an idle socket does not pay for its state.
     let greeting = Box::pin(timeout(Duration::from_millis(SILENCE_MAX_MS), greet(&mut sink, &mut stream, &shared)));
     let Ok(Some((socket, verifier))) = greeting.await else { return };
-    let heard = AtomicBool::new(false);
+    let (heard, _open) = (AtomicBool::new(false), shared.sockets.subscribe());
     tokio::select! {
         biased;
         () = socket.outbox.closed() => {}
@@ -169,6 +169,7 @@ async fn write<S: Sink<Message> + Unpin>(sink: &mut S, outbox: &Outbox, shared: 
         for item in outbox.take().await {
             match item {
                 Item::Text(text) => sink.feed(Message::Text(text)).await?,
+                Item::Close => return sink.flush().await,
                 Item::Replay(snapshot, after) => Box::pin(replay(sink, *snapshot, after, shared)).await?,
                 // A ping carries relay time, so that a handset's offset never drifts.
                 Item::Ping => sink.feed(Message::Ping((shared.config.clock)().to_string().into())).await?,

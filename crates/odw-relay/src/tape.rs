@@ -1,21 +1,21 @@
 //! What the record makes public of deals: the tape, and each key's counts.
 
 use odw_chain::Milestone;
-use odw_disk::{DiskError, JsonColumn};
+use odw_disk::DiskError;
 use odw_protocol::{
     PublicKey, Side,
     feeds::{Reputation, TapeRow},
     limits::PAGE_MAX_ROWS,
 };
-use rusqlite::{Row, params};
+use odw_sql::values;
 
 use crate::{
     record::{DealRow, Record},
     watcher::ChainEvent,
 };
 
-fn tape_row(row: &Row<'_>) -> rusqlite::Result<TapeRow> {
-    Ok(TapeRow { cursor: row.get(0)?, lifecycle: row.get(1)?, ..row.get::<_, JsonColumn<_>>(2)?.0 })
+fn tape_row(row: &odw_sql::Row<'_>) -> Result<TapeRow, DiskError> {
+    Ok(TapeRow { cursor: row.get(0)?, lifecycle: row.get(1)?, ..row.json(2)? })
 }
 
 impl Record {
@@ -23,25 +23,28 @@ impl Record {
     pub fn tape(&self, after: u64) -> Result<Vec<TapeRow>, DiskError> {
         let sql =
             "SELECT id, lifecycle, tape FROM confirm_record WHERE id > ?1 AND tape IS NOT NULL ORDER BY id LIMIT ?2";
-        self.db.rows(sql, params![after, PAGE_MAX_ROWS + 1], tape_row)
+        self.db.rows(sql, values![after, PAGE_MAX_ROWS + 1], tape_row)
     }
 
     /// The newest rows, oldest first.
     pub fn tape_end(&self, count: usize) -> Result<Vec<TapeRow>, DiskError> {
         let sql = "SELECT id, lifecycle, tape FROM confirm_record WHERE tape IS NOT NULL ORDER BY id DESC LIMIT ?1";
-        Ok(self.db.rows(sql, [count], tape_row)?.into_iter().rev().collect())
+        Ok(self.db.rows(sql, values![count], tape_row)?.into_iter().rev().collect())
     }
 
     pub fn reputation(&self, key: PublicKey) -> Result<Reputation, DiskError> {
-        self.db.json("SELECT counts FROM reputation WHERE pk = ?1", [key.to_string()]).map(Option::unwrap_or_default)
+        self.db
+            .json("SELECT counts FROM reputation WHERE pk = ?1", values![key.to_string()])
+            .map(Option::unwrap_or_default)
     }
 
     fn recount(&self, key: PublicKey, change: impl FnOnce(&mut Reputation)) -> Result<(), DiskError> {
         let mut counts = self.reputation(key)?;
         change(&mut counts);
-        self.db
-            .write("INSERT OR REPLACE INTO reputation VALUES (?1, ?2)", params![key.to_string(), JsonColumn(counts)])
-            .map(drop)
+        self.db.write(
+            "INSERT INTO reputation VALUES (?1, ?2) ON CONFLICT (pk) DO UPDATE SET counts = ?2",
+            values![key.to_string(), odw_sql::Json(counts)],
+        )
     }
 
     /// Counts a deal that has just entered the record.
@@ -51,7 +54,8 @@ impl Record {
         }
         let mut pair = deal.parties.map(|key| key.to_string());
         pair.sort();
-        let is_new = self.db.write("INSERT OR IGNORE INTO counterparty VALUES (?1, ?2)", [&pair[0], &pair[1]])? as u64;
+        let sql = "INSERT INTO counterparty VALUES (?1, ?2) ON CONFLICT DO NOTHING RETURNING 1";
+        let is_new = self.db.value::<u64>(sql, values![&pair[0], &pair[1]])?.unwrap_or(0);
         let count = |counts: &mut Reputation| {
             (counts.confirmed, counts.counterparties) = (counts.confirmed + 1, counts.counterparties + is_new)
         };

@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::RangeInclusive,
-    path::Path,
 };
 
-use odw_disk::{DiskError, JsonColumn};
+use odw_disk::DiskError;
 use odw_protocol::{Amount, Millis, PublicKey, feeds::Tariff};
-use rusqlite::params;
+use odw_sql::values;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    journal::{Entry, Journal},
+    Storage,
+    journal::{Entry, Journal, next_id},
     record::Record,
 };
 
@@ -22,11 +22,20 @@ const DAY_MS: Millis = 86_400_000;
 pub type Tariffs = Vec<(Millis, String)>;
 
 impl Journal {
+    pub fn tariffs(&self) -> Result<Tariffs, DiskError> {
+        self.db.rows("SELECT since, tariff FROM tariff ORDER BY id", &[], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
     /// Notes the tariff in force from now on, for the next commit.
-    pub fn publish_tariff(&self, tariff: &Tariff, now: Millis) -> Result<Tariffs, DiskError> {
-        let sql = "INSERT INTO tariff SELECT NULL, ?1, ?2 WHERE ?2 IS NOT (SELECT tariff FROM tariff ORDER BY id DESC LIMIT 1)";
-        self.db.write(sql, params![now, JsonColumn(tariff)])?;
-        self.db.rows("SELECT since, tariff FROM tariff ORDER BY id", [], |row| row.try_into())
+    pub fn publish_tariff(&self, tariff: &Tariff, now: Millis) -> Result<(), DiskError> {
+        let last = self.tariffs()?.pop().and_then(|(_, last)| serde_json::from_str::<Tariff>(&last).ok());
+        match last.as_ref() == Some(tariff) {
+            true => Ok(()),
+            false => self.db.write(
+                &format!("INSERT INTO tariff VALUES ({}, ?1, ?2)", next_id("tariff")),
+                values![now, odw_sql::Json(tariff)],
+            ),
+        }
     }
 }
 
@@ -34,7 +43,7 @@ impl Journal {
 #[derive(Debug)]
 pub struct Meter<'a> {
     tariffs: &'a Tariffs,
-    counts: HashMap<(u64, PublicKey, usize), [u64; 3]>,
+    counts: HashMap<(u64, PublicKey, &'a str), [u64; 3]>,
 }
 
 impl<'a> Meter<'a> {
@@ -42,15 +51,20 @@ impl<'a> Meter<'a> {
         Self { tariffs, counts: HashMap::new() }
     }
 
-    pub fn count(&mut self, frame: &Entry<'_>) -> Result<(), DiskError> {
+    pub fn count(&mut self, frame: &Entry) -> Result<(), DiskError> {
         #[derive(Deserialize)]
         struct Sent {
             rts: Millis,
             pk: PublicKey,
         }
         let Sent { rts, pk } =
-            serde_json::from_str(frame.text).map_err(|_| DiskError::at("journal", "damaged frame"))?;
-        let tariff = self.tariffs.iter().rposition(|(since, _)| *since <= rts).unwrap_or(0);
+            serde_json::from_str(&frame.text).map_err(|_| DiskError::at("journal", "damaged frame"))?;
+        let tariff = self
+            .tariffs
+            .iter()
+            .rfind(|(since, _)| *since <= rts)
+            .or(self.tariffs.first())
+            .map_or("", |(_, tariff)| tariff);
         let [lines, messages, bytes] = self.counts.entry((rts / DAY_MS, pk, tariff)).or_default();
         (*lines, *messages, *bytes) =
             (*lines + u64::from(frame.seq == 1), *messages + 1, *bytes + frame.text.len() as u64);
@@ -59,11 +73,12 @@ impl<'a> Meter<'a> {
 
     /// Adds it to the record's next commit.
     pub fn store(self, record: &Record) -> Result<(), DiskError> {
-        let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-                   ON CONFLICT DO UPDATE SET lines = lines + ?4, messages = messages + ?5, bytes = bytes + ?6";
-        self.counts.into_iter().try_for_each(|((day, pk, tariff), [lines, messages, bytes])| {
-            record.db.write(sql, params![day, pk.to_string(), self.tariffs[tariff].1, lines, messages, bytes]).map(drop)
-        })
+        let clause = "ON CONFLICT (day, pk, tariff) DO UPDATE SET lines = usage.lines + excluded.lines,
+                      messages = usage.messages + excluded.messages, bytes = usage.bytes + excluded.bytes";
+        let rows = self.counts.into_iter().flat_map(|((day, pk, tariff), [lines, messages, bytes])| {
+            [day.into(), pk.to_string().into(), tariff.into(), lines.into(), messages.into(), bytes.into()]
+        });
+        record.db.insert("usage", 6, &rows.collect::<Vec<_>>(), clause)
     }
 }
 
@@ -85,13 +100,14 @@ pub struct Usage {
 }
 
 /// Each desk's usage on the UTC days that these times fall in, in code order. The relay may be running.
-pub fn usage(data: &Path, times: RangeInclusive<Millis>) -> Result<Vec<Usage>, DiskError> {
-    let (journal, record) =
-        (Journal::reader(&data.join(crate::JOURNAL_FILE))?, Record::reader(&data.join(crate::RECORD_FILE))?);
-    let sql = "SELECT json_quote(pk), tariff, sum(lines), sum(messages), sum(bytes) FROM usage WHERE day BETWEEN ?1 AND ?2 GROUP BY 1, 2";
+pub fn usage(storage: &Storage, times: RangeInclusive<Millis>) -> Result<Vec<Usage>, DiskError> {
+    let (journal, record) = (Journal::reader(&storage.journal)?, Record::reader(&storage.record)?);
+    let sql = "SELECT pk, tariff, CAST(sum(lines) AS BIGINT), CAST(sum(messages) AS BIGINT), CAST(sum(bytes) AS BIGINT)
+               FROM usage WHERE day BETWEEN ?1 AND ?2 GROUP BY 1, 2";
     let mut desks = BTreeMap::<_, Usage>::new();
-    record.db.for_each(sql, [times.start() / DAY_MS, times.end() / DAY_MS], |row| {
-        let (JsonColumn(pk), JsonColumn::<Tariff>(tariff), lines, messages, bytes) = row.try_into()?;
+    record.db.for_each(sql, values![times.start() / DAY_MS, times.end() / DAY_MS], |row| {
+        let (pk, tariff, lines, messages, bytes): (PublicKey, Tariff, _, _, _) =
+            (row.parsed(0)?, row.json(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
         let code = journal.listing(pk)?.map_or(pk.to_string(), |listing| listing.code);
         let desk = desks.entry((code.to_ascii_lowercase(), tariff.currency.clone())).or_default();
         let charge = tariff

@@ -1,18 +1,21 @@
 //! The chain watcher: it reports what a public chain shows of confirmed deals, and takes no part in making it happen.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use odw_chain::{
     Address, At, B256, Batch, ChainError, Cursor, EvmLink, Fact, Follower, Rpc, Sighting, Ticket, contracts,
 };
-use odw_disk::{DiskError, JsonColumn};
+use odw_disk::DiskError;
 use odw_protocol::{Tid, limits::PAGE_MAX_ROWS};
-use rusqlite::params;
+use odw_sql::values;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Shared,
-    journal::Journal,
+    journal::{Journal, next_id},
     record::{DealRow, Record},
     shipper::Progress,
 };
@@ -40,7 +43,8 @@ pub struct Watcher {
     pub shared: Arc<Shared>,
     pub rpc: Rpc,
     pub progress: Arc<Progress>,
-    pub paths: (PathBuf, PathBuf),
+    /// Opened on first use, and dropped after a failure.
+    pub stores: Arc<Mutex<Option<(Journal, Record)>>>,
 }
 
 impl Watcher {
@@ -48,7 +52,10 @@ impl Watcher {
         let mut follower = Follower::new(self.rpc.clone(), self.shared.config.confirmations);
         let mut last_failure = None;
         loop {
-            let Err(error) = self.follow(&mut follower).await;
+            let Err(error) = self.follow(&mut follower).await else {
+                tokio::time::sleep(PAUSES.0).await;
+                continue;
+            };
             if last_failure.as_ref() != Some(&error) {
                 tracing::warn!("the chain watcher will try again: {error}");
             }
@@ -65,12 +72,23 @@ impl Watcher {
         &self,
         work: impl FnOnce(&Journal, &Record) -> Result<T, DiskError> + Send + 'static,
     ) -> Result<T, ChainError> {
-        let (journal, record) = self.paths.clone();
-        let working = tokio::task::spawn_blocking(move || work(&Journal::reader(&journal)?, &Record::open(&record)?));
+        let (storage, stores) = (self.shared.config.storage.clone(), Arc::clone(&self.stores));
+        let working = tokio::task::spawn_blocking(move || {
+            let mut slot = stores.lock().unwrap_or_else(PoisonError::into_inner);
+            let (journal, record) = slot.take().map_or_else(
+                || Ok::<_, DiskError>((Journal::reader(&storage.journal)?, Record::open(&storage.record)?)),
+                Ok,
+            )?;
+            work(&journal, &record).inspect(|_| *slot = Some((journal, record)))
+        });
         Ok(working.await.map_err(|error| ChainError::Invalid(error.to_string()))??)
     }
 
-    async fn follow(&self, follower: &mut Follower) -> Result<std::convert::Infallible, ChainError> {
+    /// Returns once this node does not lead, since one watcher serves them all.
+    async fn follow(&self, follower: &mut Follower) -> Result<(), ChainError> {
+        if !self.progress.leads() {
+            return Ok(());
+        }
         let chain_id = self.rpc.chain_id().await?;
         let mut cursor = match self.with_storage(move |_, record| record.chain_cursor(chain_id)).await? {
             Ok(cursor) => cursor,
@@ -83,7 +101,7 @@ impl Watcher {
             }
         };
         let mut followed = None;
-        loop {
+        while self.progress.leads() {
             let head = self.rpc.block(At::Latest).await?;
             if followed == Some(head.hash) {
                 tokio::time::sleep(self.pause()).await;
@@ -98,6 +116,7 @@ impl Watcher {
             (cursor, followed) = (batch.cursor, batch.is_caught_up.then_some(head.hash));
             self.with_storage(move |journal, record| record.store(journal, chain_id, &batch)).await?;
         }
+        Ok(())
     }
 }
 
@@ -105,11 +124,11 @@ impl Watcher {
 impl Record {
     /// The stored cursor or, with none, the time of the first deal.
     fn chain_cursor(&self, chain_id: u64) -> Result<Result<Cursor, Option<u64>>, DiskError> {
-        match self.db.json("SELECT cursor FROM chain_cursor WHERE chain_id = ?1", [chain_id])? {
+        match self.db.json("SELECT cursor FROM chain_cursor WHERE chain_id = ?1", values![chain_id])? {
             Some(cursor) => Ok(Ok(cursor)),
             None => Ok(Err(self
                 .db
-                .json::<DealRow>("SELECT deal FROM confirm_record ORDER BY id LIMIT 1", [])?
+                .json::<DealRow>("SELECT deal FROM confirm_record ORDER BY id LIMIT 1", &[])?
                 .map(|deal| deal.at))),
         }
     }
@@ -136,9 +155,10 @@ impl Record {
         let is_shared =
             contracts::TEMPLATES.into_iter().any(|template| contracts::shared_address(template) == Some(seen.contract));
         let Some(wallets) = seen.wallets.filter(|_| is_shared) else {
-            let sql =
-                "SELECT source FROM chain_event WHERE tid = ?1 AND chain_id = ?2 AND source ->> 'ticket_hash' = ?3";
-            return self.db.json(sql, params![tid, chain_id, seen.ticket_hash.to_string()]);
+            let sources: Vec<Source> = self
+                .db
+                .jsons("SELECT source FROM chain_event WHERE tid = ?1 AND chain_id = ?2", values![tid, chain_id])?;
+            return Ok(sources.into_iter().find(|source| source.ticket_hash == seen.ticket_hash));
         };
         let mut linked = Vec::new();
         for key in deal.parties {
@@ -151,9 +171,16 @@ impl Record {
 
     /// Replaces what is known of the batch's blocks. A fact that still stands keeps its place in the feed.
     fn store(&self, journal: &Journal, chain_id: u64, batch: &Batch) -> Result<(), DiskError> {
+        self.db.begin()?;
+        // An id is a cursor, so that of a fact that was taken back is never used again.
+        let mut id = self
+            .db
+            .value::<u64>(&format!("SELECT {}", next_id("chain_event")), &[])?
+            .max(self.db.fact("next_chain_event")?)
+            .unwrap_or(1);
         let sql = "SELECT id, event FROM chain_event WHERE chain_id = ?1 AND block > ?2";
         let mut gone: Vec<(u64, ChainEvent)> =
-            self.db.rows(sql, [chain_id, batch.above], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))?;
+            self.db.rows(sql, values![chain_id, batch.above], |row| Ok((row.get(0)?, row.json(1)?)))?;
         // Each deal that changes, with its events as they were.
         let mut changed = std::collections::BTreeMap::new();
         let mut touch = |tid| match changed.entry(tid) {
@@ -171,21 +198,23 @@ impl Record {
             };
             let event = ChainEvent { chain_id, fact: seen.fact_between(source.wallets) };
             if gone.extract_if(.., |(_, old)| *old == event).next().is_none() {
-                let row = params![
+                let row = values![
+                    id,
                     chain_id,
                     seen.tid().to_string(),
                     event.fact.block,
                     event.fact.log_index,
-                    JsonColumn(source),
-                    JsonColumn(&event)
+                    odw_sql::Json(source),
+                    odw_sql::Json(&event)
                 ];
                 touch(seen.tid())?;
-                self.db.write("INSERT INTO chain_event VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)", row)?;
+                self.db.write("INSERT INTO chain_event VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", row)?;
+                id += 1;
             }
         }
         for (id, old) in gone {
             touch(old.fact.tid)?;
-            self.db.write("DELETE FROM chain_event WHERE id = ?1", [id])?;
+            self.db.write("DELETE FROM chain_event WHERE id = ?1", values![id])?;
         }
         for (tid, before) in changed {
             let events = self.chain_events_of(tid)?;
@@ -193,26 +222,28 @@ impl Record {
             let (first, last) =
                 (events.first().map(|event| event.fact.tx.to_string()), events.last().map(|event| event.fact.event));
             let sql = "UPDATE confirm_record SET tx_hash = ?2, lifecycle = ?3 WHERE tid = ?1";
-            self.db.write(sql, params![tid.to_string(), first, last.unwrap_or_default().to_string()])?;
+            self.db.write(sql, values![tid.to_string(), first, last.unwrap_or_default().to_string()])?;
         }
         self.db.write(
-            "INSERT OR REPLACE INTO chain_cursor VALUES (?1, ?2)",
-            params![chain_id, JsonColumn(batch.cursor)],
+            "INSERT INTO chain_cursor VALUES (?1, ?2) ON CONFLICT (chain_id) DO UPDATE SET cursor = ?2",
+            values![chain_id, odw_sql::Json(batch.cursor)],
         )?;
+        self.db.set_fact("next_chain_event", &id)?;
         self.db.commit()
     }
 
     fn deal(&self, tid: Tid) -> Result<Option<DealRow>, DiskError> {
-        self.db.json("SELECT deal FROM confirm_record WHERE tid = ?1", [tid.to_string()])
+        self.db.json("SELECT deal FROM confirm_record WHERE tid = ?1", values![tid.to_string()])
     }
 
     pub fn chain_events_of(&self, tid: Tid) -> Result<Vec<ChainEvent>, DiskError> {
-        self.db.jsons("SELECT event FROM chain_event WHERE tid = ?1 ORDER BY block, log_index", [tid.to_string()])
+        self.db
+            .jsons("SELECT event FROM chain_event WHERE tid = ?1 ORDER BY block, log_index", values![tid.to_string()])
     }
 
     /// One page, and one row more, of the feed.
     pub fn chain_events(&self, after: u64) -> Result<Vec<(u64, ChainEvent)>, DiskError> {
         let sql = "SELECT id, event FROM chain_event WHERE id > ?1 ORDER BY id LIMIT ?2";
-        self.db.rows(sql, params![after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, row.get::<_, JsonColumn<_>>(1)?.0)))
+        self.db.rows(sql, values![after, PAGE_MAX_ROWS + 1], |row| Ok((row.get(0)?, row.json(1)?)))
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Draft {
 pub(crate) struct Slot {
     pub line: LineView,
     pub draft: Draft,
+    /// Whether they have said something since it was last chosen.
+    pub is_unread: bool,
     /// When its state last changed.
     pub since: Millis,
     pub last_quote: Option<Quote>,
@@ -91,6 +93,8 @@ pub struct Desk {
     /// What is typed while no line is chosen.
     pub(crate) draft: Draft,
     pub(crate) armed: Option<Armed>,
+    /// When it goes, now that Enter has been pressed.
+    pub(crate) fires_at: Option<Millis>,
     pub(crate) talk: BTreeMap<ConvId, VecDeque<Event>>,
     pub(crate) panes: Panes,
     /// The last outcome, and whether it is bad news.
@@ -119,6 +123,10 @@ impl Desk {
     /// Does what is due at `now`, and returns all that must be done.
     pub fn effects(&mut self, now: Millis) -> Vec<Effect> {
         self.now = now;
+        self.review_armed();
+        if self.fires_at.take_if(|due| *due <= now).is_some() {
+            self.fire();
+        }
         self.poll();
         std::mem::take(&mut self.effects)
     }
@@ -153,6 +161,7 @@ impl Desk {
         if focus != self.focus {
             self.disarm("you changed line");
             self.focus = focus;
+            focus.and_then(|focus| self.slots.get_mut(&focus)).into_iter().for_each(|slot| slot.is_unread = false);
             self.free_closed_slots();
         }
     }

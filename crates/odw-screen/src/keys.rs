@@ -83,6 +83,14 @@ impl Desk {
     /// Takes what the terminal sent at `at`.
     pub fn input(&mut self, at: Millis, event: Event) {
         self.now = self.now.max(at);
+        // An Enter with more on its heels was the start of a paste.
+        match self.fires_at.take() {
+            Some(due) if at < due && !matches!(event, Event::Resize(..)) => {
+                self.disarm("more came with the Enter, as a paste does")
+            }
+            Some(_) => self.fire(),
+            None => {}
+        }
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => {
                 let pause = self.last_key_at.replace(at).map_or(Millis::MAX, |last| at.saturating_sub(last));
@@ -168,7 +176,7 @@ impl Desk {
             return if pause < DELIBERATE_AFTER_MS {
                 self.disarm("Enter came too fast to be meant")
             } else {
-                self.fire()
+                self.fires_at = Some(self.now + HASTY_WITHIN_MS * 2)
             };
         }
         if self.draft().text.trim().is_empty() {
@@ -180,13 +188,14 @@ impl Desk {
             draft.command().and_then(|command| self.obey(command, draft.is_hasty || pause < HASTY_WITHIN_MS))
         {
             self.warn(error);
-            if typed_on == self.focus {
+            if typed_on == self.focus && !draft.is_hasty {
                 *self.draft_mut() = draft;
             }
         }
     }
 
-    fn fire(&mut self) {
+    pub(crate) fn fire(&mut self) {
+        self.refresh();
         match self.armed.take() {
             Some(Armed::Hit { conv, side, qty, price, .. }) => {
                 let mut take = Mine::new(conv, Figure(qty), Figure(price)).take;
@@ -259,6 +268,19 @@ impl Desk {
     fn obey(&mut self, command: Command, is_hasty: bool) -> Result<(), Error> {
         if !matches!(command, Command::Slot(_) | Command::Show(_)) {
             self.armed = None;
+        }
+        if is_hasty
+            && matches!(
+                command,
+                Command::Decide(_, true)
+                    | Command::Lift(_)
+                    | Command::Confirm
+                    | Command::Done
+                    | Command::End(_)
+                    | Command::Decline(_)
+            )
+        {
+            return Err(Error::usage("that came too fast to be typed, so it was not done; type it again"));
         }
         if self.lost.is_some()
             && !matches!(command, Command::Quit | Command::Help | Command::Slot(_) | Command::Show(_))

@@ -61,7 +61,15 @@ impl Desk {
         let countdown = self.slots.values().any(moves).then_some(now + COUNTDOWN_STEP_MS);
         let ping = polls.ping_sent_at.map_or(polls.next_ping_at, |sent| sent + PING_PATIENCE_MS);
         let status = (!polls.is_asking && !polls.is_fresh).then_some(polls.next_status_at);
-        [countdown, Some(ping), status, self.panes.next_refill].into_iter().flatten().filter(|due| *due > now).min()
+        [self.fires_at, countdown, Some(ping), status, self.panes.next_refill]
+            .into_iter()
+            .flatten()
+            .filter(|due| *due > now)
+            .min()
+    }
+
+    pub(crate) fn refresh(&mut self) {
+        self.polls.is_fresh = false;
     }
 
     pub(crate) fn is_relay_silent(&self) -> bool {
@@ -130,8 +138,14 @@ impl Desk {
     fn seat(&mut self, line: LineView) -> usize {
         let held = self.slots.iter().find(|(_, slot)| slot.line.conv == line.conv).map(|(number, _)| *number);
         let number = held.or_else(|| (1..).find(|number| !self.slots.contains_key(number))).unwrap_or_default();
-        let new =
-            || Slot { line: line.clone(), draft: Draft::default(), since: self.now, last_quote: None, near: None };
+        let new = || Slot {
+            line: line.clone(),
+            draft: Draft::default(),
+            since: self.now,
+            is_unread: false,
+            last_quote: None,
+            near: None,
+        };
         let slot = self.slots.entry(number).or_insert_with(new);
         // Our own price first, since theirs is theirs to choose.
         let quote = line.our_quote.as_ref().or(line.their_quote.as_ref().filter(|_| slot.last_quote.is_none()));
@@ -170,10 +184,11 @@ impl Desk {
     }
 
     /// The armed price is also the hit's limit, so a requote that we have not seen yet cannot make it worse.
-    fn review_armed(&mut self) {
+    pub(crate) fn review_armed(&mut self) {
         let Some(Armed::Hit { side, qty, price, product, .. }) = self.armed.clone() else { return };
         let line = self.slot().map(|slot| &slot.line);
-        let quote = line.and_then(|line| line.their_quote.as_ref()).filter(|quote| quote.firm);
+        let live = line.and_then(|line| self.live(line.their_quote.as_ref()));
+        let quote = live.as_ref().filter(|quote| quote.firm);
         let shown = quote.and_then(|quote| if side == Side::Buy { quote.offer } else { quote.bid });
         let is_same = quote.is_some_and(|quote| quote.our_product && quote.qty == Some(qty))
             && line.is_some_and(|line| line.untrusted_text.product == product);
@@ -197,6 +212,13 @@ impl Desk {
         if is_news && is_for_us {
             match event.kind {
                 Happening::Ring if !event.ours => self.effects.push(Effect::Bell),
+                Happening::Chat if !event.ours => {
+                    let others = self
+                        .slots
+                        .iter_mut()
+                        .filter(|(number, slot)| slot.line.conv == event.conv && Some(**number) != self.focus);
+                    others.for_each(|(_, slot)| slot.is_unread = true);
+                }
                 Happening::Deal => self.notice = Some((event.message.clone(), false)),
                 Happening::Fault | Happening::Approval | Happening::Missed => self.warn(&event.message),
                 _ => {}

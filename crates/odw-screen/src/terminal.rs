@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
+    process::{Child, Command, Stdio},
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError, Sender},
@@ -48,6 +49,32 @@ enum Input {
     Quit,
 }
 
+/// A child that puts the terminal right if this process dies in a way that runs no code, such as an abort. It waits
+/// on a pipe that only our death closes, and an orderly end stops it first.
+struct Undertaker(Child);
+
+impl Undertaker {
+    fn hire() -> io::Result<Self> {
+        let script = r"trap '' HUP INT TERM; was=$(stty -g <&2) && echo && { read _; stty $was <&2; printf '\033[?2004l\033[?1049l\033[?25h' >&2; }";
+        let terminal = std::fs::File::options().read(true).write(true).open("/dev/tty")?;
+        let mut child = Command::new("sh")
+            .args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(terminal)
+            .spawn()?;
+        // The settings must be noted before we change them.
+        child.stdout.take().map(|mut noted| noted.read(&mut [0])).transpose()?;
+        Ok(Self(child))
+    }
+}
+
+impl Drop for Undertaker {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
 fn restore() {
     let _ = execute!(io::stdout(), DisableBracketedPaste, ratatui::crossterm::cursor::Show);
     let _ = ratatui::try_restore();
@@ -65,6 +92,7 @@ pub fn run(desk: Desk, first: Connection, wiring: Wiring) -> Result<(), Error> {
         report(panic);
         std::process::exit(101);
     }));
+    let _undertaker = Undertaker::hire();
     let result = drive(desk, first, wiring);
     restore();
     result.map_err(|error| Error::new("system", format!("the terminal failed: {error}")))

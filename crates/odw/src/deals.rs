@@ -92,7 +92,7 @@ impl<W: Write> Sheet<W> {
                 utc(deal.at).trim_end_matches('Z').into(),
                 deal.tid.map(|tid| tid.to_string()).unwrap_or_default(),
                 deal.deal_id.clone(),
-                deal.stage(),
+                deal.stage().split(',').next().unwrap_or_default().to_lowercase(),
                 side.into(),
                 deal.qty.to_string(),
                 change.to_string(),
@@ -104,7 +104,8 @@ impl<W: Write> Sheet<W> {
                 text(deal.agent.as_deref().unwrap_or_default()),
                 deal.product().schema().into(),
                 number(deal.settlement.as_ref().and_then(|settlement| settlement.progress.payout)),
-                text(deal.untrusted_text.product.as_deref().unwrap_or_default()),
+                // Some spreadsheets split cells at semicolons. One can occur only in a JSON string, where this is the same.
+                text(&deal.untrusted_text.product.as_deref().unwrap_or_default().replace(';', "\\u003b")),
             ];
             self.0.write_record(row).map_err(|error| system(error.into()))?;
         }

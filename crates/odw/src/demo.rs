@@ -76,13 +76,12 @@ fn invite(network: &Network, out: Printer) {
   export ODW_HOME='{}'
   odw call GOLD XAU-USD --qty 5
   odw mine GOLD --qty 5 --max 3400
-      odw deals
+  odw deals
 
 The worker SCRIBE takes tasks, and JUDGE verifies them:
 
-    odw task hire SCRIBE 'Write a note on gold' --check 'grep -q gold' --max 50
-    odw task list
-
+  odw task hire SCRIBE 'Write a note on gold' --check 'grep -q gold' --max 50
+  odw task list
 
 An agent with a practice mandate is ready too. Give an MCP client this configuration:
 

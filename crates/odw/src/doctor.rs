@@ -9,7 +9,7 @@ use odw_chain::{
 };
 use odw_handset::{
     Error, Profile,
-    api::{Nothing, Request, Who},
+    api::{DealerView, Nothing, Request, Who},
     settlement::ChainSettings,
     tasks::market_status,
 };
@@ -108,6 +108,7 @@ fn link(profile: &Profile) -> Finding {
     let wallet = profile.settings.wallet.map(|wallet| wallet.address.to_string());
     Ok(match listed {
         None => (Health::Fail, "the directory does not list this key; run `odw init` again".into()),
+        Some(DealerView { barred: Some(bar), .. }) => (Health::Fail, format!("this key is {bar}")),
         Some(listed) if listed.wallet != wallet => {
             (Health::Fail, "the directory shows another wallet than the profile's; run `odw wallet link`".into())
         }

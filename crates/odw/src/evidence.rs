@@ -51,7 +51,9 @@ impl Verify {
                 path.extension()
                     .is_some_and(|kind| kind.eq_ignore_ascii_case("odw") || kind.eq_ignore_ascii_case("html"))
             };
-            files.extend(entries.flatten().map(|entry| entry.path()).filter(is_export));
+            files.extend(
+                entries.flatten().map(|entry| entry.path()).filter(is_export).chain(crate::export::missing_from(path)),
+            );
         }
         files.sort();
         let bar = crate::output::progress("Verifying");

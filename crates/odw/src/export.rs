@@ -40,6 +40,9 @@ pub struct Export {
     /// Include a sealed line's key, so that whoever holds the file can read and verify that one conversation
     #[arg(long)]
     disclose: bool,
+    /// The exporter's dealing code.
+    #[arg(skip)]
+    us: String,
     /// Replace a file that holds something else
     #[arg(long)]
     force: bool,
@@ -50,7 +53,7 @@ impl Export {
         let mut reply = handset.request(api::Export { tid: tid.into(), disclose: self.disclose })?;
         let evidence = output::escape_json(&reply.evidence.take().unwrap_or_default());
         match reply.deal.as_ref().filter(|_| self.html) {
-            Some(deal) => Ok((page::render(deal, &evidence)?, reply)),
+            Some(deal) => Ok((page::render(deal, &self.us, &evidence)?, reply)),
             None => Ok((evidence, reply)),
         }
     }
@@ -68,11 +71,26 @@ impl Export {
     }
 }
 
+const INDEX_FILE: &str = "deals.csv";
+
+fn file_stem(tid: &str, deal_id: &str) -> String {
+    if tid.is_empty() { deal_id.replace(':', "-") } else { tid.into() }
+}
+
+/// The files that an exported folder's index lists, and that are not there.
+pub fn missing_from(folder: &Path) -> Vec<PathBuf> {
+    let rows =
+        csv::Reader::from_path(folder.join(INDEX_FILE)).into_iter().flat_map(csv::Reader::into_records).flatten();
+    let listed = rows.filter_map(|row| Some(folder.join(file_stem(row.get(1)?, row.get(2)?)).with_extension("odw")));
+    listed.filter(|file| !file.exists() && !file.with_extension("html").exists()).collect()
+}
+
 fn taken(path: &Path) -> Error {
     Error::new("file_exists", format!("{} holds something else; choose another name, or pass --force", path.display()))
 }
 
-pub fn run(export: &Export, context: &Context) -> Result<(), Error> {
+pub fn run(export: Export, context: &Context) -> Result<(), Error> {
+    let export = &Export { us: odw_handset::Profile::open(&context.folder()?)?.settings.code, ..export };
     let mut handset = line::connect(context)?;
     let Some(tid) = &export.tid else {
         return period(export, export.output.as_deref().unwrap_or(Path::new(".")), &mut handset, context);
@@ -92,7 +110,13 @@ pub fn run(export: &Export, context: &Context) -> Result<(), Error> {
 }
 
 fn period(export: &Export, folder: &Path, handset: &mut Connection, context: &Context) -> Result<(), Error> {
-    let index = folder.join("deals.csv");
+    if folder
+        .extension()
+        .is_some_and(|kind| ["odw", "html", "json"].iter().any(|known| kind.eq_ignore_ascii_case(known)))
+    {
+        return Err(Error::usage("say which deal goes in that file; with no id, -o names a folder for a whole period"));
+    }
+    let index = folder.join(INDEX_FILE);
     if index.exists() && !export.force {
         return Err(taken(&index));
     }
@@ -116,7 +140,7 @@ fn period(export: &Export, folder: &Path, handset: &mut Connection, context: &Co
         |handset, deals, total| {
             bar.set_length(total);
             for deal in deals {
-                let name = deal.tid.map_or(deal.deal_id.replace(':', "-"), |tid| tid.to_string());
+                let name = file_stem(&deal.tid.map(|tid| tid.to_string()).unwrap_or_default(), &deal.deal_id);
                 let (path, (text, _)) = (
                     folder.join(name).with_extension(if export.html { "html" } else { "odw" }),
                     export.fetch(handset, &deal.deal_id)?,

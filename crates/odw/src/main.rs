@@ -3,6 +3,7 @@
 mod agent;
 mod axe;
 mod chain;
+mod config;
 mod deals;
 mod demo;
 mod desk;
@@ -22,12 +23,13 @@ mod service;
 mod supervision;
 mod tail;
 mod task;
+mod upkeep;
 mod verifier;
 mod wallet;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use odw_handset::{
     Error, Profile,
     api::{Order, Outcome, Request},
@@ -153,9 +155,15 @@ impl Context {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let json = arguments.iter().any(|argument| argument == "--json");
+    let parsed = match config::apply(Cli::command(), &arguments) {
+        Ok(command) => command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)),
+        Err(error) => return fail(Printer { json }, &error),
+    };
+    let cli = match parsed {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
+        Err(error) if error.use_stderr() && json => {
             let text = error.render().to_string();
             let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             return fail(Printer { json: true }, &Error::usage(cause.trim()));
@@ -189,7 +197,7 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Demo(demo) => block_on(demo::run(demo, context.out)),
         Command::Init(init) => init::run(init, context),
         Command::Tail(follow) => tail::run(follow, context),
-        Command::Export(export) => export::run(&export, context),
+        Command::Export(export) => export::run(export, context),
         Command::Deals(deals::Deals { asked, csv: false }) => return run(Command::Handset(asked.into()), id, context),
         Command::Deals(deals::Deals { asked, csv: true }) => deals::print_csv(line::connect(context)?, asked),
         Command::Desk { supervise } => desk::open(context.folder()?, line::connect(context)?, supervise),
@@ -197,7 +205,7 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Key(command) => key::run(command, context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "odw", &mut script);
+            clap_complete::generate(shell, &mut Cli::command(), "odw", &mut script);
             output::write_bytes(&script);
             Ok(())
         }

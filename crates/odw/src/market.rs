@@ -16,11 +16,17 @@ use odw_handset::{
     tasks::market_status,
 };
 use odw_http::Endpoint;
-use odw_listen::Tls;
 use odw_market::{Config, Market, Ruling};
 use serde_json::json;
 
-use crate::{Context, block_on, chain::secret_url, interrupted, line, output::Printer, passphrase};
+use crate::{
+    Context, block_on,
+    chain::secret_url,
+    interrupted, line,
+    output::Printer,
+    passphrase,
+    relay::{Certificate, database},
+};
 
 #[derive(Subcommand)]
 pub enum MarketCommand {
@@ -62,8 +68,11 @@ pub struct Serve {
     /// The market's folder; an empty one is initialised
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
+    /// A PostgreSQL database to use instead of a file in that folder
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// A JSON-RPC provider of the chain to follow
-    #[arg(long, value_name = "URL", env = "ODW_MARKET_CHAIN", hide_env_values = true)]
+    #[arg(long, value_name = "URL")]
     chain: String,
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7730")]
@@ -92,12 +101,8 @@ pub struct Serve {
     /// Take each client's address from the last entry of X-Forwarded-For; only if nothing but your proxy can connect
     #[arg(long)]
     behind_proxy: bool,
-    /// Serve TLS with this certificate chain, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    certificate: Certificate,
 }
 
 #[derive(Args)]
@@ -108,6 +113,9 @@ pub struct Verify {
     /// The market's folder
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
+    /// A PostgreSQL database to use instead of a file in that folder
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// Instead, leave it out of every search
     #[arg(long)]
     hide: bool,
@@ -135,13 +143,13 @@ pub fn run(command: MarketCommand, context: &Context) -> Result<Option<Request>,
         MarketCommand::GetNonce => Request::GetNonce(Nothing {}),
         MarketCommand::RecoverToken(asked) => asked.into(),
         MarketCommand::Serve(options) => return block_on(serve(*options, context.out)).map(|()| None),
-        MarketCommand::Verify(Verify { address, data, hide, revoke }) => {
+        MarketCommand::Verify(Verify { address, data, store, hide, revoke }) => {
             let (ruling, what) = match (revoke, hide) {
                 (true, _) => (None, "neither verified nor hidden"),
                 (_, true) => (Some(Ruling::Hidden), "hidden"),
                 _ => (Some(Ruling::Verified), "verified"),
             };
-            odw_market::rule(&data, address, ruling).map_err(failed)?;
+            odw_market::rule(&data, database(store.as_deref())?, address, ruling).map_err(failed)?;
             context.out.say(&format!("{address} is {what}."));
             return Ok(None);
         }
@@ -188,13 +196,13 @@ pub fn enrol(
 
 async fn serve(serve: Serve, out: Printer) -> Result<(), Error> {
     crate::start_logging();
-    let tls =
-        serve.tls_cert.zip(serve.tls_key).map(|(chain, key)| Tls::load(&chain, &key)).transpose().map_err(failed)?;
+    let tls = serve.certificate.load()?;
     let Serve { data, listen, url, relay, tokens, confirmations, from_block, model, edge_limit, behind_proxy, .. } =
         serve;
     let chain = secret_url(&serve.chain)?;
     let config = Config {
         data,
+        store: database(serve.store.as_deref())?,
         listen,
         url,
         chain,

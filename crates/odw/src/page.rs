@@ -4,7 +4,7 @@ use askama::Template;
 use odw_handset::{Error, api::Deal};
 use odw_protocol::{
     Amount, Json, Step,
-    evidence::{Evidence, EvidenceError},
+    evidence::{Evidence, EvidenceError, Proof},
     terms::Layout,
     text::{inert, utc},
     verb::Body,
@@ -41,6 +41,7 @@ struct Payoff {
 #[template(path = "deal.html")]
 struct Page<'a> {
     deal: &'a Deal,
+    us: &'a str,
     summary: String,
     is_proved: bool,
     verdict: String,
@@ -63,7 +64,7 @@ pub fn evidence_in(text: &str) -> &str {
     inside.map_or(text, |(evidence, _)| evidence)
 }
 
-fn moment(step: &Step, deal: &Deal) -> Moment {
+fn moment(step: &Step, deal: &Deal, us: &str) -> Moment {
     let number = |number: &Option<odw_protocol::Number>| number.as_ref().map_or("-".into(), ToString::to_string);
     let (detail, said) = match &step.frame.body {
         Body::Call(call) => (call.qty.as_ref().map(|qty| format!("in {qty}")).unwrap_or_default(), call.note.clone()),
@@ -83,7 +84,7 @@ fn moment(step: &Step, deal: &Deal) -> Moment {
         _ => (String::new(), None),
     };
     let is_theirs = step.frame.signed.pk == deal.counterparty;
-    let us = deal.agent.as_ref().map_or("Us".into(), |handle| format!("Our agent {handle}"));
+
     Moment {
         seq: step.stamp.seq,
         time: format!("{}.{:03}", utc(step.stamp.rts).trim_end_matches('Z'), step.stamp.rts % 1000),
@@ -92,7 +93,7 @@ fn moment(step: &Step, deal: &Deal) -> Moment {
         } else if is_theirs {
             deal.with.clone()
         } else {
-            us
+            us.into()
         },
         is_ours: !is_theirs,
         verb: step.frame.verb.name(),
@@ -106,6 +107,9 @@ fn flatten(path: &str, value: &Json, rows: &mut Vec<(String, String)>) {
         Json::Object(members) => members
             .iter()
             .for_each(|(key, value)| flatten(format!("{path}.{key}").trim_start_matches('.'), value, rows)),
+        Json::Number(number) if path == "expiry" || path == "settlement.fund_by" => {
+            rows.push((path.into(), format!("{number} ({})", utc(number.to_string().parse().unwrap_or(u64::MAX)))));
+        }
         value => rows.push((inert(path), inert(&value.as_str().map_or_else(|| value.to_string(), Into::into)))),
     }
 }
@@ -129,22 +133,40 @@ fn payoff(deal: &Deal) -> Option<Payoff> {
     })
 }
 
-pub fn render(deal: &Deal, evidence: &str) -> Result<String, Error> {
+/// `us` is the exporter's dealing code.
+pub fn render(deal: &Deal, us: &str, evidence: &str) -> Result<String, Error> {
+    let us = &deal.agent.as_ref().map_or(us.into(), |handle| format!("{us}/{handle}"));
     let (mut timeline, mut terms) = (Vec::new(), Vec::new());
-    let proof = Evidence::parse(evidence).and_then(|parsed| parsed.replay(|step| timeline.push(moment(step, deal))));
+    let proof =
+        Evidence::parse(evidence).and_then(|parsed| parsed.replay(|step| timeline.push(moment(step, deal, us))));
     // A page of a sealed deal shows no more than its evidence does.
     if let Err(error @ EvidenceError::Sealed { .. }) = &proof {
-        return Err(Error::new("sealed", format!("a page shows the negotiation and the terms, and {error}")));
+        return Err(Error::new(
+            "sealed",
+            format!("a page of deal {} would show its terms, and {error}", deal.short_id()),
+        ));
     }
     let stated = deal.untrusted_text.terms.as_ref().or(deal.untrusted_text.product.as_ref());
     stated.and_then(|text| text.parse().ok()).inspect(|stated| flatten("", stated, &mut terms));
     let all_inert = |lines: Vec<String>| lines.iter().map(|line| inert(line)).collect();
     let page = Page {
         deal,
-        summary: inert(&deal.to_string()),
+        us,
+        summary: inert(&Deal { agent: None, ..deal.clone() }.to_string().replacen("YOU", us, 1)),
         is_proved: proof.is_ok(),
         verdict: inert(&proof.as_ref().map_or_else(|error| format!("INVALID: {error}."), headline)),
-        proves: all_inert(proof.as_ref().map(proves).unwrap_or_default()),
+        proves: all_inert(
+            proof
+                .as_ref()
+                .map(|proof| {
+                    proves(&Proof {
+                        product: None,
+                        terms: proof.terms.as_ref().map(|_| "those above.".into()),
+                        ..proof.clone()
+                    })
+                })
+                .unwrap_or_default(),
+        ),
         leaves_open: all_inert(proof.as_ref().map(|proof| leaves_open(proof, false)).unwrap_or_default()),
         timeline,
         terms,

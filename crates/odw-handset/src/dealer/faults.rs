@@ -9,7 +9,8 @@ use crate::api::Reply;
 use crate::{Error, api::Happening};
 use odw_disk::DiskError;
 use odw_protocol::{
-    ConvId, Fault, Json, Party, Seq,
+    ConvId, Fault, Json, Party, Seq, Transcript,
+    document::{Document, Restore},
     message::{Delivery, FromRelay, ToRelay},
     object,
     verb::Verb,
@@ -19,6 +20,44 @@ use odw_protocol::{
 const PROOF_MAX_FRAMES: Seq = 500;
 
 impl Dealer {
+    pub(super) fn receive_restore(&mut self, signed: Option<&str>) {
+        let restore = signed.and_then(|signed| Restore::verify(&signed.parse().ok()?).ok());
+        self.restored_at =
+            restore.filter(|restore| restore.relay_pk == self.relay.key()).map_or(0, |restore| restore.ts);
+    }
+
+    /// A relay that has published a restore may lack the end of an older line, or have let its id be used again.
+    fn is_explained_by_restore(&self, conv: ConvId, fault: &Fault, offered: &FromRelay) -> bool {
+        let head =
+            self.lines.get(&conv).and_then(|line| line.transcript.as_ref()).map(|held| held.conversation().head());
+        let is_since = match offered {
+            FromRelay::Frame(frame) => frame.rts >= self.restored_at,
+            FromRelay::Sync(sync) => sync.rts >= self.restored_at,
+            _ => false,
+        };
+        head.is_some_and(|head| head.rts < self.restored_at) && (is_since || matches!(fault, Fault::Rollback { .. }))
+    }
+
+    /// Closes the line, and keeps our own receipted copy of it. What we had out may have been recorded and lost.
+    fn lose_to_restore(&mut self, conv: ConvId) -> Result<(), DiskError> {
+        let line = self.line(conv);
+        let (was_open, jobs) =
+            (!line.is_closed(), line.jobs.extract_if(.., |job| job.awaits().is_some()).collect::<Vec<_>>());
+        line.transcript.iter_mut().filter(|_| was_open).for_each(Transcript::time_out);
+        (line.abandoned, line.spoiled, line.outbox) = (true, true, Vec::new());
+        self.gaps.remove(&conv);
+        for job in jobs {
+            let message = "It was sent before the relay was restored from a backup, so the OUTCOME IS UNKNOWN. Ask the other side.";
+            self.finish(conv, job, Reply::not(crate::api::Outcome::Unknown, "restored", message).into())?;
+        }
+        let detail = "the relay was restored from a backup, and lost its last frames; ask them whether they dealt";
+        if was_open {
+            self.note(conv, Happening::Closed, false, self.relay_now(), |event| event.message = detail.into())
+        } else {
+            Ok(())
+        }
+    }
+
     /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
     pub(super) fn accuse(
         &mut self,
@@ -27,6 +66,9 @@ impl Dealer {
         from: Seq,
         offered: &FromRelay,
     ) -> Result<(), DiskError> {
+        if self.is_explained_by_restore(conv, fault, offered) {
+            return self.lose_to_restore(conv);
+        }
         if !self.lines.contains_key(&conv) {
             self.ignore(conv);
         } else if std::mem::replace(&mut self.line(conv).spoiled, true) {

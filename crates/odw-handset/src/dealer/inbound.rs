@@ -16,7 +16,10 @@ const TYPING_SHOWN_MS: Millis = 5_000;
 impl Dealer {
     pub(super) fn receive(&mut self, message: FromRelay) -> Result<(), DiskError> {
         match message {
-            FromRelay::Welcome { convs } => self.receive_welcome(&convs),
+            FromRelay::Welcome { convs, restored } => {
+                self.receive_restore(restored.as_deref());
+                self.receive_welcome(&convs)
+            }
             FromRelay::Frame(frame) => self.receive_frame(&frame),
             FromRelay::Sync(sync) => self.receive_sync(&sync),
             // A model reads an agent's answers, and the relay's own words are not for it to follow.

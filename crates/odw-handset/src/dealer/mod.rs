@@ -180,6 +180,8 @@ pub struct Dealer {
     /// When to ask for the inbox again, after a failure.
     inbox_retry_at: Option<Millis>,
     fault: Option<String>,
+    /// When the relay says, under its key, that it was last restored.
+    restored_at: Millis,
     lines: BTreeMap<ConvId, Line>,
     /// Conversations whose missing frames we have asked for.
     gaps: BTreeMap<ConvId, Gap>,
@@ -218,6 +220,7 @@ impl Dealer {
             wards: Wards::load(&ledger)?,
             book: Book::default(),
             heard_until: 0,
+            restored_at: 0,
             key: keys.key,
             wallet: keys.wallet,
             settling: Settling::default(),

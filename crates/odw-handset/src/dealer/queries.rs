@@ -94,6 +94,15 @@ impl Dealer {
         if asked.filter.from.zip(asked.filter.to).is_some_and(|(from, to)| from > to) {
             return Err(Error::usage("the first day is after the last").into());
         }
+        if let Some(code) = &asked.filter.with
+            && !self.ledger.has_met(code)?
+        {
+            return Err(Error::new(
+                "unknown_callee",
+                format!("this desk has never talked to `{}`; check the code", code.trim()),
+            )
+            .into());
+        }
         let place =
             |typed: &String| typed.split_once('.').and_then(|(at, id)| Some((at.parse().ok()?, id.parse().ok()?)));
         let before = asked

@@ -115,11 +115,11 @@ impl Market<'_> {
 
     async fn register(&self, Register { name, description, signature, .. }: Register) -> Result<Session, Error> {
         let code = Some(self.clerk.settings.code.clone());
-        let listing = Login { name, description, code: code.clone(), ..Login::default() };
+        let listing = Login { name, description, code, ..Login::default() };
         match self.log_in("/register", listing.clone(), signature.clone()).await {
             // The market checks codes on another relay, so it can list only our wallet.
             Err(error) if error.code == "no_link" => {
-                self.log_in("/register", Login { name: listing.name.or(code), code: None, ..listing }, signature).await
+                self.log_in("/register", Login { code: None, ..listing }, signature).await
             }
             registered => registered,
         }

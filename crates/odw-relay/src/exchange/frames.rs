@@ -8,7 +8,7 @@ use odw_protocol::{
     verb::{Body, Verb},
 };
 
-use super::{Exchange, Line, Socket};
+use super::{Change, Exchange, Line, Socket};
 use crate::{Failure, journal::Kind, outbox::Item, record::DealRow, registry::Binding};
 
 impl Exchange {
@@ -16,7 +16,7 @@ impl Exchange {
     pub fn submit(&mut self, frame: VerifiedFrame, origin: Option<&Socket>) -> Result<Utf8Bytes, Failure> {
         let (conv, sender, now) = (frame.conv, frame.signed.pk, self.now);
         let (own, binding) = self.check_sender(&frame)?;
-        Refusal::check_skew(frame.ts, now)?;
+        self.check_time(frame.ts)?;
         let started = if self.fetch(conv)? { None } else { Some(self.start(&frame)?) };
         let parties = started.as_ref().unwrap_or_else(|| &self.lines[&conv].conversation).parties();
         let mut standings = self.standings(parties)?;
@@ -30,6 +30,7 @@ impl Exchange {
         let ruling = conversation.judge(&frame, now, &Authority::Registry(standings))?;
         if let Some(conversation) = started {
             self.calls.admit(sender, now)?;
+            self.share(|| Change::Called(sender));
             self.journal.insert(&conversation)?;
             self.lines.insert(conv, Line::new(conversation));
             for key in parties {
@@ -43,6 +44,7 @@ impl Exchange {
 
         let halt = if let Body::Halt(halt) = frame.body { Some(halt) } else { None };
         let text = self.store(frame, &ruling, origin)?;
+        self.metrics.frames.inc();
         self.announce(parties, &standings, Some(sender), &Item::Text(text.clone()));
         if let Some(binding) = binding {
             self.bind(binding)?;
@@ -98,33 +100,36 @@ impl Exchange {
         origin: Option<&Socket>,
     ) -> Result<Utf8Bytes, DiskError> {
         let (conv, stamp, receipted) = (frame.conv, ruling.stamp, frame.verb.is_receipted());
-        let line = self.lines.get_mut(&conv).expect("it was just judged");
+        let (node, line) = (self.node(), self.lines.get_mut(&conv).expect("it was just judged"));
         let outcome = line.conversation.apply(&frame, ruling);
         if let (Verb::Quote, Some(party)) = (frame.verb, ruling.from) {
-            line.quote_sockets[party as usize] = origin.filter(|socket| socket.drop_quotes).map(|socket| socket.id);
+            line.quoters[party as usize] = (node, origin.filter(|socket| socket.drop_quotes).map(|socket| socket.id));
         }
         let receipt = receipted.then(|| self.key.sign(&stamp.receipt_text(conv)));
         let text = FromRelay::Frame(Delivery::new(conv, stamp, receipt, frame.signed)).to_text();
-        let id = self.journal.append(Kind::Frame, &conv.to_string(), stamp.seq, &text)?;
+        let id = self.journal.append(Kind::Frame, conv.to_string(), stamp.seq, text.clone());
         line.forget_shipped(self.progress.shipped());
         line.logged.push_back(id);
         if receipted {
             self.conclude(conv, outcome, if let Body::Sealed(sealed) = frame.body { sealed.print } else { None })?;
-        } else if !std::mem::replace(&mut line.lagging, true) {
+        } else if self.cluster.is_none() && !std::mem::replace(&mut line.lagging, true) {
             self.lagging.push_back((id, self.now, conv));
         }
+        self.touch(conv, Some((id, ruling.from.map_or(2, |party| party as usize))));
         Ok(text.into())
     }
 
     /// Saves a conversation, with the deal that it has just confirmed or left unconfirmed.
-    fn conclude(
+    pub(super) fn conclude(
         &mut self,
         conv: ConvId,
         outcome: Option<Outcome>,
         print: Option<odw_protocol::Json>,
     ) -> Result<(), DiskError> {
         let conversation = &self.lines[&conv].conversation;
-        self.journal.save(conversation)?;
+        if self.cluster.is_none() {
+            self.journal.save(conversation)?;
+        }
         let deal = match outcome {
             None => None,
             Some(Outcome::Confirmed(deal)) => {
@@ -139,7 +144,7 @@ impl Exchange {
         };
         if let Some(deal) = deal {
             let text = serde_json::to_string(&deal).expect("a deal row holds only strings and integers");
-            self.journal.append(Kind::Deal, &conv.to_string(), deal.hit_seq, &text)?;
+            self.journal.append(Kind::Deal, conv.to_string(), deal.hit_seq, text);
         }
         Ok(())
     }

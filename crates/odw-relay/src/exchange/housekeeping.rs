@@ -11,7 +11,7 @@ const SWEEP_EVERY_MS: Millis = 1_000;
 
 /// Bounds on one round, so that housekeeping never holds up a batch for long.
 const SAVES_MAX_ROWS: usize = 2_000;
-const TRIM_MAX_ROWS: u32 = 25_000;
+const TRIM_MAX_ROWS: u64 = 25_000;
 
 impl Exchange {
     pub fn keep_house(&mut self) -> Result<(), DiskError> {
@@ -23,9 +23,16 @@ impl Exchange {
             self.journal.save(&self.lines[&conv].conversation)?;
         }
         let saved = self.lagging.front().map_or(self.journal.last(), |(first_lacking, ..)| first_lacking - 1);
-        self.journal.trim(saved.min(self.progress.shipped()), TRIM_MAX_ROWS)?;
+        self.bury()?;
+        if self.progress.leads() {
+            self.journal.trim(saved.min(self.progress.shipped()), TRIM_MAX_ROWS)?;
+        }
         if self.swept_at.abs_diff(now) >= SWEEP_EVERY_MS {
             self.swept_at = now;
+            self.is_probing = self.failing;
+            if self.is_probing {
+                self.journal.db.set_fact("probed", &now)?;
+            }
             self.journal.expire_axes(now)?;
             self.sweep()?;
         }
@@ -34,14 +41,16 @@ impl Exchange {
 
     fn sweep(&mut self) -> Result<(), DiskError> {
         let (now, shipped) = (self.now, self.progress.shipped());
+        self.prune_bulletins()?;
         let mut suspects = Vec::new();
+        let unsaved = self.unsaved();
         self.lines.retain(|conv, line| {
             line.forget_shipped(shipped);
             let deadline = line.conversation.deadline();
             if line.is_quoted() || deadline.is_some_and(|deadline| now > deadline) {
                 suspects.push((*conv, line.conversation.parties()));
             }
-            deadline.is_some() || line.lagging || !line.logged.is_empty()
+            deadline.is_some() || line.lagging || unsaved.contains(conv) || !line.logged.is_empty()
         });
         for (conv, parties) in suspects {
             let standings = self.standings(parties)?;
@@ -49,7 +58,7 @@ impl Exchange {
         }
         self.seats.retain(|_, seat| {
             seat.watchers.retain(|watcher| !watcher.is_closed());
-            !(seat.sockets.is_empty() && seat.open.is_empty() && seat.watchers.is_empty())
+            seat.is_connected() || !(seat.open.is_empty() && seat.watchers.is_empty())
         });
         let seats = &self.seats;
         self.registry.retain(|key| seats.contains_key(key));

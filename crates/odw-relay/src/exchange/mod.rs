@@ -3,9 +3,11 @@
 //! A batch changes memory and the journal's open transaction together, and queues its announcements. If the commit
 //! fails, the announcements are dropped and memory is rebuilt from the journal, exactly as after a crash.
 
+mod cluster;
 mod frames;
 mod housekeeping;
 mod posts;
+mod restoring;
 mod sockets;
 
 use std::{
@@ -13,6 +15,8 @@ use std::{
     sync::Arc,
 };
 
+use cluster::{Change, Cluster};
+pub use cluster::{Joining, live_nodes};
 use odw_disk::DiskError;
 use odw_listen::{Window, Windows};
 use odw_protocol::{
@@ -25,7 +29,8 @@ use tokio::sync::oneshot;
 
 use crate::{
     Config, Failure,
-    journal::{Journal, Kind, LogId},
+    journal::{Journal, Kind, LogId, NodeId, Quoters},
+    metrics::Metrics,
     outbox::Item,
     registry::Registry,
     shipper::Progress,
@@ -40,8 +45,7 @@ struct Line {
     lagging: bool,
     /// The caller's, the callee's, and one that their supervisors share.
     rates: [Window; 3],
-    /// The socket that each party's quote dies with.
-    quote_sockets: [Option<u64>; 2],
+    quoters: Quoters,
 }
 
 impl Line {
@@ -51,7 +55,7 @@ impl Line {
             logged: VecDeque::new(),
             lagging: false,
             rates: Default::default(),
-            quote_sockets: [None; 2],
+            quoters: Quoters::default(),
         }
     }
 
@@ -69,13 +73,26 @@ impl Line {
 struct Seat {
     sockets: Vec<Arc<Socket>>,
     open: BTreeSet<ConvId>,
+    /// The other nodes on which it has a socket.
+    elsewhere: Vec<NodeId>,
     /// What it last said of itself, for as long as it stays connected.
     away: bool,
     /// Long polls, each woken by the key's next event.
     watchers: Vec<oneshot::Sender<()>>,
 }
 
+impl Seat {
+    fn is_connected(&self) -> bool {
+        !(self.sockets.is_empty() && self.elsewhere.is_empty())
+    }
+}
+
 pub struct Exchange {
+    /// `None` unless other nodes can share the journal.
+    cluster: Option<Cluster>,
+    pub metrics: Arc<Metrics>,
+    /// The latest `restore1`, and its time.
+    restored: Option<(Millis, String)>,
     journal: Journal,
     registry: Registry,
     key: SecretKey,
@@ -90,10 +107,14 @@ pub struct Exchange {
     swept_at: Millis,
     now: Millis,
     announcements: Vec<(Arc<Socket>, Item)>,
+    /// Sockets to close once their senders have been told that the batch failed.
+    leaving: Vec<Arc<Socket>>,
     /// Set from a storage failure until memory has been rebuilt.
     failure: Option<DiskError>,
     /// Whether the last batch that wrote anything failed, so that an outage is logged once.
     failing: bool,
+    /// Whether this batch holds a write whose only purpose is to find that out.
+    is_probing: bool,
 }
 
 impl Exchange {
@@ -102,8 +123,13 @@ impl Exchange {
         key: SecretKey,
         config: &Config,
         progress: Arc<Progress>,
+        joining: Option<Joining>,
     ) -> Result<Self, DiskError> {
+        progress.set_leads(joining.is_none());
         let mut exchange = Self {
+            cluster: joining.map(Cluster::new),
+            metrics: Arc::default(),
+            restored: None,
             journal,
             registry: Registry::default(),
             key,
@@ -117,21 +143,33 @@ impl Exchange {
             swept_at: 0,
             now: (config.clock)(),
             announcements: Vec::new(),
+            leaving: Vec::new(),
             failure: None,
             failing: false,
+            is_probing: false,
         };
-        exchange.load()?;
+        if exchange.cluster.is_some() {
+            exchange.join()?
+        } else {
+            exchange.load()?
+        }
         exchange.progress.set_committed(exchange.journal.last());
         Ok(exchange)
     }
 
-    /// Rebuilds memory from the journal. Every quote dies, since its owner may have been unable to withdraw it.
+    /// Rebuilds memory from the journal. A quote dies unless its node lives on, since its owner may have been unable to
+    /// withdraw it.
     fn load(&mut self) -> Result<(), DiskError> {
+        self.journal.find_ends()?;
+        self.progress.raise_shipped(self.journal.trimmed());
+        self.restored = self.journal.db.fact("restored")?;
         let (journal, now) = (&self.journal, self.now);
         let open = journal.open_conversations()?.into_iter();
-        let mut lines: HashMap<_, _> = open.map(|conversation| (conversation.id(), Line::new(conversation))).collect();
+        let mut lines: HashMap<_, _> = open
+            .map(|(conversation, quoters)| (conversation.id(), Line { quoters, ..Line::new(conversation) }))
+            .collect();
         let mut lagging = VecDeque::new();
-        journal.scan(0, u32::MAX, |entry| {
+        journal.scan(|entry| {
             if entry.kind != Kind::Frame {
                 return Ok(());
             }
@@ -140,12 +178,12 @@ impl Exchange {
             let line = match lines.entry(conv) {
                 hash_map::Entry::Occupied(line) => line.into_mut(),
                 hash_map::Entry::Vacant(slot) => {
-                    slot.insert(Line::new(journal.conversation(entry.conv)?.ok_or_else(damaged)?))
+                    slot.insert(Line::new(journal.conversation(&entry.conv)?.ok_or_else(damaged)?))
                 }
             };
             line.logged.push_back(entry.id);
             if entry.seq > line.conversation.head().seq {
-                let frame: Delivery = serde_json::from_str(entry.text).map_err(|_| damaged())?;
+                let frame: Delivery = serde_json::from_str(&entry.text).map_err(|_| damaged())?;
                 let n = frame.frame().claimed_address().1.ok_or_else(damaged)?;
                 line.conversation.advance(frame.pk, n, frame.stamp());
                 if !std::mem::replace(&mut line.lagging, true) {
@@ -157,7 +195,10 @@ impl Exchange {
         self.seats.values_mut().for_each(|seat| seat.open.clear());
         for (conv, line) in lines.iter_mut().filter(|(_, line)| line.conversation.close_reason().is_none()) {
             for (party, key) in Party::BOTH.into_iter().zip(line.conversation.parties()) {
-                line.conversation.kill_quote(party);
+                // Among several nodes, `bury` kills those of the dead, and tells everyone.
+                if self.cluster.is_none() {
+                    line.conversation.kill_quote(party);
+                }
                 self.seats.entry(key).or_default().open.insert(*conv);
             }
         }
@@ -165,8 +206,24 @@ impl Exchange {
         Ok(())
     }
 
-    pub fn begin(&mut self, now: Millis) {
+    /// Starts a batch. One that only passes on other nodes' news need not wait for the journal's lock.
+    pub fn begin(&mut self, now: Millis, decides: bool) {
         self.now = now;
+        let _ = self.attempt(|exchange| Ok(exchange.catch_up(decides)?));
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failing
+    }
+
+    pub fn restored_at(&self) -> Option<Millis> {
+        self.restored.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Refuses a signed time that is far from ours, or from before a restore, which may have lost what it signed.
+    fn check_time(&self, ts: Millis) -> Result<(), Refusal> {
+        Refusal::check_skew(ts, self.now)?;
+        self.restored_at().filter(|at| ts < *at).map_or(Ok(()), |at| Err(Refusal::BeforeRestore { at }))
     }
 
     /// Runs one step of the batch, unless storage has already failed.
@@ -185,10 +242,12 @@ impl Exchange {
 
     /// Syncs the batch and announces it. Returns whether it was stored.
     pub fn commit(&mut self) -> bool {
-        let stored = self.failure.take().map_or_else(|| self.journal.db.commit(), Err);
+        let writes = self.journal.has_appended() || std::mem::take(&mut self.is_probing);
+        let stored = self.failure.take().map_or_else(|| self.publish().and_then(|()| self.journal.commit()), Err);
         match &stored {
             Ok(()) => {
-                self.failing &= self.announcements.is_empty();
+                // An empty commit succeeds on a full disk, so only a write shows that the journal is back.
+                self.failing &= !writes;
                 self.progress.set_committed(self.journal.last());
             }
             Err(error) => {
@@ -205,8 +264,11 @@ impl Exchange {
     }
 
     fn undo(&mut self) -> Result<(), DiskError> {
+        if self.cluster.is_some() {
+            return self.rejoin();
+        }
         let changed: Vec<_> = self.lines.iter().filter(|(_, line)| line.is_quoted()).map(|(conv, _)| *conv).collect();
-        self.journal.db.discard()?;
+        self.journal.discard()?;
         self.load()?;
         changed.into_iter().try_for_each(|conv| self.push_sync(conv))
     }
@@ -257,6 +319,7 @@ impl Exchange {
     /// Tells both sides that a conversation changed without a frame.
     fn push_sync(&mut self, conv: ConvId) -> Result<(), DiskError> {
         if self.fetch(conv)? {
+            self.touch(conv, None);
             let sync = self.sync(conv)?;
             let parties = [sync.caller, sync.callee];
             let standings = self.standings(parties)?;

@@ -24,6 +24,22 @@ pub enum Post {
     Link(EvmLink),
 }
 
+impl Post {
+    /// Reads any document that can be posted.
+    pub fn read(signed: &Json) -> Result<Self, Refusal> {
+        match signed.get("v").and_then(Json::as_str).unwrap_or_default() {
+            Desk::V => Desk::verify(signed).map(Self::Desk),
+            Agent::V => Agent::verify(signed).map(Self::Agent),
+            HaltAll::V => HaltAll::verify(signed).map(Self::Halt),
+            Revoke::V => Revoke::verify(signed).map(Self::Revoke),
+            Posture::V => Posture::verify(signed).map(Self::Posture),
+            Axe::V => Axe::verify(signed).map(Self::Axe),
+            Suspension::V => Suspension::verify(signed).map(Self::Suspension),
+            _ => EvmLink::read(signed).map(Self::Link),
+        }
+    }
+}
+
 impl Exchange {
     /// Puts a document in force. A refused one changes nothing.
     pub fn register(&mut self, post: Post, document: &Json) -> Result<(), Failure> {
@@ -44,7 +60,7 @@ impl Exchange {
         if !matches!(post, Post::Halt(HaltAll { halted: true, .. }) | Post::Revoke(_) | Post::Suspension(_)) {
             self.check_not_suspended(signer)?;
         }
-        Refusal::check_skew(ts, self.now)?;
+        self.check_time(ts)?;
         if self.journal.last_document(kind, signer, &subject)?.is_some_and(|last| ts <= last) {
             return Err(Refusal::StaleDocument("`ts` must be later than that of the last such document").into());
         }
@@ -104,7 +120,7 @@ impl Exchange {
         )?)
     }
 
-    fn suspend(&mut self, order: &Suspension, is_carriers: bool) -> Result<(), Failure> {
+    pub(super) fn suspend(&mut self, order: &Suspension, is_carriers: bool) -> Result<(), Failure> {
         self.registry.suspend(&self.journal, order, is_carriers)?;
         let keys = self.journal.agents_of(order.operator_pk)?.into_iter().chain([order.operator_pk]);
         Ok(keys.filter(|_| order.suspended).try_for_each(|key| self.kill_quotes(key, true))?)

@@ -7,11 +7,11 @@ use odw_protocol::{
     Ciphertext, ConvId, PublicKey, Refusal, Seq, Standing, State,
     feeds::Availability,
     limits::NOTE_MAX_BYTES,
-    message::{FromRelay, Presence, Sync},
+    message::{FromRelay, Presence, Reject, Sync},
 };
 use tokio::sync::oneshot;
 
-use super::Exchange;
+use super::{Change, Exchange, Seat};
 use crate::{
     Failure,
     history::Snapshot,
@@ -33,6 +33,11 @@ impl Exchange {
         self.announcements.push((Arc::clone(socket), message.into()));
     }
 
+    pub fn refuse(&mut self, socket: &Arc<Socket>, reject: Reject) {
+        self.metrics.count_refusal(&reject.code);
+        self.tell(socket, &FromRelay::Reject(reject));
+    }
+
     /// Queues an item for both parties, and for their supervisors' sockets that asked for it or sent it.
     pub(super) fn announce(
         &mut self,
@@ -42,11 +47,25 @@ impl Exchange {
         item: &Item,
     ) {
         let audience = [Some(parties[0]), Some(parties[1]), who[0].supervisor, who[1].supervisor];
-        for (index, key) in audience.iter().enumerate().filter(|(index, key)| !audience[..*index].contains(key)) {
-            let Some(seat) = key.and_then(|key| self.seats.get_mut(&key)) else { continue };
-            for socket in seat.sockets.iter().filter(|socket| index < 2 || socket.supervise || *key == sender) {
-                self.announcements.push((Arc::clone(socket), item.clone()));
-            }
+        let unique = audience.iter().enumerate().filter(|(index, key)| !audience[..*index].contains(key));
+        self.deliver(unique.filter_map(|(index, key)| Some(((*key)?, index < 2 || *key == sender))), item);
+    }
+
+    /// Queues an item for each key's sockets, on every node: with `true` for all of them, and otherwise for those that supervise.
+    pub(super) fn deliver(&mut self, audience: impl Iterator<Item = (PublicKey, bool)> + Clone, item: &Item) {
+        if let (true, Item::Text(text)) = (self.has_peers(), item) {
+            let is_elsewhere =
+                audience.clone().any(|(key, _)| self.seats.get(&key).is_some_and(|seat| !seat.elsewhere.is_empty()));
+            self.share(|| Change::Notice(audience.clone().collect(), is_elsewhere.then(|| text.to_string())));
+        }
+        self.deliver_here(audience, Some(item));
+    }
+
+    pub(super) fn deliver_here(&mut self, audience: impl Iterator<Item = (PublicKey, bool)>, item: Option<&Item>) {
+        for (key, is_for_all) in audience {
+            let Some(seat) = self.seats.get_mut(&key) else { continue };
+            let sockets = seat.sockets.iter().filter(|socket| is_for_all || socket.supervise);
+            self.announcements.extend(sockets.filter_map(|socket| Some((Arc::clone(socket), item?.clone()))));
             // A woken poll asks again, so it sees this only once it is stored.
             seat.watchers.clear();
         }
@@ -56,40 +75,54 @@ impl Exchange {
         let agents = if socket.supervise { self.journal.agents_of(socket.pk)? } else { Vec::new() };
         let open: BTreeSet<_> = agents.into_iter().chain([socket.pk]).flat_map(|key| self.open_lines(key)).collect();
         let convs = open.into_iter().map(|conv| self.sync(conv)).collect::<Result<_, _>>()?;
-        self.tell(&socket, &FromRelay::Welcome { convs });
+        self.tell(
+            &socket,
+            &FromRelay::Welcome { convs, restored: self.restored.as_ref().map(|(_, signed)| signed.clone()) },
+        );
         for conv in self.open_lines(socket.pk) {
             let other = self.lines[&conv].conversation.parties().into_iter().find(|key| *key != socket.pk);
-            let connected = other.and_then(|key| self.seats.get(&key)).map(|seat| !seat.sockets.is_empty());
+            let connected = other.and_then(|key| self.seats.get(&key)).map(Seat::is_connected);
             self.tell(
                 &socket,
                 &FromRelay::Presence(Presence { conv: Some(conv), pk: other, connected, ..Presence::default() }),
             );
         }
         let seat = self.seats.entry(socket.pk).or_default();
+        let was_connected = seat.is_connected();
         seat.sockets.push(Arc::clone(&socket));
-        if seat.sockets.len() == 1 {
+        self.share(|| Change::Seated(socket.pk, true));
+        if !was_connected {
             self.present(socket.pk, &Presence { connected: Some(true), ..Presence::default() });
         }
         Ok(())
     }
 
     pub fn disconnect(&mut self, socket: &Socket) {
-        let seat = self.seats.entry(socket.pk).or_default();
+        let (node, seat) = (self.node(), self.seats.entry(socket.pk).or_default());
         seat.sockets.retain(|other| other.id != socket.id);
+        let is_connected = seat.is_connected();
         if seat.sockets.is_empty() {
+            self.share(|| Change::Seated(socket.pk, false));
+        }
+        if !is_connected {
             self.present(socket.pk, &Presence { connected: Some(false), ..Presence::default() });
         }
         for conv in self.open_lines(socket.pk) {
             let line = self.line(conv);
             let party = line.conversation.party(socket.pk).expect("it is one of this key's conversations");
-            if line.quote_sockets[party as usize] == Some(socket.id) && line.conversation.kill_quote(party) {
+            if line.quoters[party as usize] == (node, Some(socket.id)) && line.conversation.kill_quote(party) {
                 let _ = self.attempt(|exchange| Ok(exchange.push_sync(conv)?));
             }
         }
     }
 
-    pub fn close_sockets(&self) {
-        self.seats.values().flat_map(|seat| &seat.sockets).for_each(|socket| socket.outbox.close());
+    /// Closes those that a failure has cut off or, with `all`, every one. Each first gets what is queued for it.
+    pub fn close_sockets(&mut self, all: bool) {
+        self.leaving.extend(self.seats.values().take_while(|_| all).flat_map(|seat| seat.sockets.iter().cloned()));
+        self.leaving.drain(..).for_each(|socket| {
+            socket.outbox.push(Item::Close);
+            socket.outbox.wake();
+        });
     }
 
     pub(super) fn open_lines(&self, key: PublicKey) -> Vec<ConvId> {
@@ -99,22 +132,33 @@ impl Exchange {
     /// Passes a key's presence to its counterparty on the conversation named, or on all that are open.
     pub fn present(&mut self, key: PublicKey, presence: &Presence) {
         if let Some(seat) = self.seats.get_mut(&key) {
-            seat.away = presence.away.unwrap_or(seat.away) && presence.connected != Some(false);
+            let away = presence.away.unwrap_or(seat.away) && presence.connected != Some(false);
+            if std::mem::replace(&mut seat.away, away) != away {
+                self.share(|| Change::Away(key, away));
+            }
         }
         for conv in self.open_lines(key).into_iter().filter(|conv| presence.conv.is_none_or(|named| named == *conv)) {
             let [caller, callee] = self.lines[&conv].conversation.parties();
             let message = FromRelay::Presence(Presence { conv: Some(conv), pk: Some(key), ..presence.clone() });
-            let other = self.seats.get(if key == caller { &callee } else { &caller });
-            for socket in other.into_iter().flat_map(|seat| &seat.sockets) {
-                self.announcements.push((Arc::clone(socket), (&message).into()));
+            let other = if key == caller { callee } else { caller };
+            if self.seats.get(&other).is_some_and(Seat::is_connected) {
+                self.deliver([(other, true)].into_iter(), &(&message).into());
             }
         }
+    }
+
+    /// How many sockets this node holds, and how many conversations are open.
+    pub fn load_counts(&self) -> [usize; 2] {
+        [
+            self.seats.values().map(|seat| seat.sockets.len()).sum(),
+            self.seats.values().map(|seat| seat.open.len()).sum::<usize>() / 2,
+        ]
     }
 
     pub fn availability(&self, key: PublicKey) -> Availability {
         let is_talking =
             |conv| self.lines.get(conv).is_some_and(|line| line.conversation.state(self.now) != State::Ringing);
-        match self.seats.get(&key).filter(|seat| !seat.sockets.is_empty()) {
+        match self.seats.get(&key).filter(|seat| seat.is_connected()) {
             None => Availability::Offline,
             Some(seat) if seat.away => Availability::Away,
             Some(seat) if seat.open.iter().any(is_talking) => Availability::Busy,
@@ -132,13 +176,7 @@ impl Exchange {
         {
             let item =
                 Item::from(&FromRelay::Presence(Presence { pk: Some(from), note: Some(note), ..Presence::default() }));
-            let sockets = self
-                .seats
-                .get(&to)
-                .into_iter()
-                .flat_map(|seat| &seat.sockets)
-                .filter(|socket| socket.supervise || !is_upward);
-            self.announcements.extend(sockets.map(|socket| (Arc::clone(socket), item.clone())));
+            self.deliver([(to, !is_upward)].into_iter(), &item);
         }
         Ok(())
     }

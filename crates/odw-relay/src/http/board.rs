@@ -84,7 +84,7 @@ async fn render(shared: &Shared) -> Result<String, Refusal> {
     let (status, mut dealers) = (relay_status(shared).await?, feeds::listings(shared, Default::default()).await?.rows);
     let now = status.now;
     let axes = shared.history.read(move |readers| readers.journal()?.axes("", now)).await?;
-    let tape = shared.history.read(|readers| readers.record()?.tape_end(PANEL_MAX_ROWS)).await.ok();
+    let tape = shared.history.read(|readers| readers.with_record(|record| record.tape_end(PANEL_MAX_ROWS))).await.ok();
     let (has_more_dealers, has_more_axes) = (dealers.len() > PANEL_MAX_ROWS, axes.len() > PANEL_MAX_ROWS);
     dealers.truncate(PANEL_MAX_ROWS);
     let axes = axes

@@ -39,7 +39,7 @@ pub(super) async fn listings(shared: &Shared, query: DirectoryQuery) -> Result<P
             keys.rows.into_iter().filter_map(|pk| journal.listing(pk).transpose()).collect::<Result<Vec<_>, _>>()
         })?;
         // Calls must go on while the record is down, and each starts with a look-up.
-        let _ = readers.record().and_then(|record| {
+        let _ = readers.with_record(|record| {
             record.db.at_once(|| {
                 rows.iter_mut()
                     .try_for_each(|row| record.reputation(row.pk).map(|counts| row.reputation = Some(counts)))
@@ -111,9 +111,11 @@ pub(super) struct TapeQuery {
 }
 
 pub(super) async fn tape(State(shared): App, Params(query): Params<TapeQuery>) -> Result<Body<Page<TapeRow>>, Refused> {
-    let reading = shared.history.read(move |readers| match query.last {
-        Some(count) => readers.record()?.tape_end(PAGE_MAX_ROWS.min(count.into())),
-        None => readers.record()?.tape(cursor(query.after)),
+    let reading = shared.history.read(move |readers| {
+        readers.with_record(|record| match query.last {
+            Some(count) => record.tape_end(PAGE_MAX_ROWS.min(count.into())),
+            None => record.tape(cursor(query.after)),
+        })
     });
     Ok(Body(page(reading.await?.into_iter().map(|row| (row.cursor, row)).collect())))
 }
@@ -122,7 +124,12 @@ pub(super) async fn chain_events(
     State(shared): App,
     Params(query): Params<FeedQuery>,
 ) -> Result<Body<Page<Row<ChainEvent>>>, Refused> {
-    Ok(Body(rows(shared.history.read(move |readers| readers.record()?.chain_events(cursor(query.after))).await?)))
+    Ok(Body(rows(
+        shared
+            .history
+            .read(move |readers| readers.with_record(|record| record.chain_events(cursor(query.after))))
+            .await?,
+    )))
 }
 
 pub(super) fn described_templates() -> &'static [Value; 4] {

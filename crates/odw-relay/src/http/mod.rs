@@ -40,13 +40,14 @@ const SOCKET_READ_BYTES: usize = 1024;
 const SOCKET_WRITE_BYTES: usize = 16 * 1024;
 
 pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let tls = shared.config.tls.clone();
     let routes = routes::all()
         .fallback(async || Refused::not_found())
         .method_not_allowed_fallback(async || {
             Refused::other(StatusCode::METHOD_NOT_ALLOWED, "malformed", "wrong method")
         })
         .with_state(shared);
-    odw_listen::serve(listener, routes, None).await;
+    odw_listen::serve(listener, routes, tls).await;
 }
 
 async fn upgrade(
@@ -87,7 +88,9 @@ impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
-            Refusal::BadSignature | Refusal::ClockSkew { .. } => StatusCode::UNAUTHORIZED,
+            Refusal::BadSignature | Refusal::ClockSkew { .. } | Refusal::BeforeRestore { .. } => {
+                StatusCode::UNAUTHORIZED
+            }
             Refusal::WrongSender | Refusal::Unregistered | Refusal::Suspended => StatusCode::FORBIDDEN,
             Refusal::NotSupervisor | Refusal::MandateInvalid(_) | Refusal::Halted => StatusCode::FORBIDDEN,
             Refusal::UnknownConv | Refusal::UnknownCallee => StatusCode::NOT_FOUND,

@@ -225,4 +225,5 @@ pub(super) fn all() -> Router<Arc<Shared>> {
         .route("/openapi.json", get(async move || Body(description)))
         .route("/ws", get(super::upgrade))
         .merge(board::routes())
+        .merge(crate::metrics::probes())
 }

@@ -82,9 +82,12 @@ pub(super) async fn status(
 
 pub(super) async fn relay_status(shared: &Shared) -> Result<RelayStatus, Refusal> {
     let config = &shared.config;
+    let (unshipped, restored_at) =
+        shared.sequencer.ask(|exchange| Ok((exchange.unshipped(), exchange.restored_at()))).await?;
     Ok(RelayStatus {
         relay_pk: shared.relay_pk,
-        unshipped: shared.sequencer.ask(|exchange| Ok(exchange.unshipped())).await?,
+        unshipped,
+        restored_at,
         now: (config.clock)(),
         limits: PublishedLimits {
             rate_limit: config.rate_limit,

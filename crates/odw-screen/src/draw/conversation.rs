@@ -64,7 +64,7 @@ fn terms(line: &LineView, priced: Option<(Side, Amount, Amount)>) -> Option<Stri
                     if side == Side::Buy { ([floor, cap], [-floor, cap]) } else { ([-floor, -cap], [cap, -floor]) };
                 let gain =
                     |amount: Amount| format!("{}{}", if amount > Amount::ZERO { "+" } else { "" }, amount.as_money());
-                let verb = if side == Side::Buy { "Bought" } else { "Sold" };
+                let verb = if side == Side::Buy { "If you buy" } else { "If you sell" };
                 Some(format!(
                     " {verb}: {} at ≤{low}, {} at ≥{high}. Most lost: you {}, they {}.",
                     gain(at_floor),
@@ -117,6 +117,7 @@ impl Desk {
                     qty.times(*price).map(Amount::as_money).unwrap_or_default(),
                 );
                 let currency = line.instrument.as_ref().and_then(|name| name.currency()).unwrap_or_default();
+                let sign = if matches!(layout_of(line), Some(Layout::Collar(_))) { "Notional" } else { "=" };
                 let public = if line.sealed && layout_of(line).is_some_and(|layout| layout != Layout::Freeform) {
                     " Settling PUBLISHES the terms."
                 } else {
@@ -124,7 +125,7 @@ impl Desk {
                 };
                 vec![
                     format!("ARMED: YOU {verb} {qty} at {}", price.as_price()),
-                    format!("= {worth} {currency}.{public} Enter sends"),
+                    format!("{sign} {worth} {currency}.{public} Enter sends"),
                 ]
             }
             Some(Armed::Quote(quote)) => vec![format!("ARMED: {}. Enter sends", describe(quote))],

@@ -68,6 +68,8 @@ impl Desk {
         let qty = quoted.or(line.qty).map(|qty| qty.to_string()).unwrap_or_default();
         let mark = if is_chosen {
             '>'
+        } else if slot.is_unread {
+            '+'
         } else if slot.draft.text.is_empty() {
             ' '
         } else {
@@ -82,7 +84,19 @@ impl Desk {
         };
         let start = format!("{mark}{number} {} {name} {qty:>2} ", cut(&with, room));
         let doing = self.doing(slot, usize::from(width).saturating_sub(start.chars().count()));
-        Line::from(vec![span(start, if is_chosen { Style::new().bold() } else { Style::new() }), doing])
+        Line::from(vec![
+            span(
+                start,
+                if is_chosen {
+                    Style::new().bold()
+                } else if slot.is_unread {
+                    ATTENTION
+                } else {
+                    Style::new()
+                },
+            ),
+            doing,
+        ])
     }
 
     pub(super) fn draw_lines(&self, frame: &mut Frame<'_>, area: Rect) {

@@ -83,6 +83,7 @@ impl Bench {
 
     /// What the dealer has asked for since this was last called.
     pub fn orders(&mut self) -> Vec<Value> {
+        self.now += 20;
         let order = |effect| {
             if let Effect::Ask(Purpose::Order, request) = effect { Some::<Box<Request>>(request) } else { None }
         };

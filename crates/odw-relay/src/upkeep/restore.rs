@@ -1,0 +1,101 @@
+//! Restoring without forking the notary.
+
+use std::{path::Path, sync::Arc};
+
+use odw_protocol::Millis;
+use odw_sql::{Place, Sql};
+use serde::Serialize;
+
+use super::{
+    Watch,
+    copying::{existing, vacant},
+};
+use crate::{
+    Config, StartError, Storage,
+    exchange::Exchange,
+    journal::{self, Journal},
+    record::{self, Record},
+    shipper::{self, Progress},
+};
+
+/// What a restore did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Restored {
+    /// Nothing signed before this is accepted.
+    pub at: Millis,
+    /// The conversations that it closed.
+    pub closed: usize,
+    /// The agents that it halted.
+    pub halted: usize,
+    /// The documents that it recovered from a record that is newer than the journal.
+    pub documents: u64,
+}
+
+/// A record that has outlived the journal is kept, since it holds more than the backup's.
+fn unpack(backup: &Storage, storage: &Storage, watch: Watch<'_>) -> Result<(), StartError> {
+    let (old_journal, old_record) =
+        (existing(&backup.journal, &journal::SCHEMA)?, Record { db: existing(&backup.record, &record::SCHEMA)? });
+    let (journal, record) = (vacant(&storage.journal, &journal::SCHEMA)?, Record::open(&storage.record)?);
+    if !storage.key.exists() {
+        odw_disk::write_private(&storage.key, odw_disk::read_text(&backup.key)?.as_bytes(), false)?;
+    }
+    if record.db.is_empty(&record::SCHEMA)? {
+        old_record.db.copy_to(&record.db, &record::SCHEMA, watch)?;
+    } else if record.shipped()? < old_record.shipped()? {
+        return Err(StartError::WouldFork(format!(
+            "{} holds less than the backup's record; empty it, or name another",
+            storage.record
+        )));
+    }
+    Ok(old_journal.copy_to(&journal, &journal::SCHEMA, watch)?)
+}
+
+/// Restores a stopped relay from a backup. With none, it takes the stores as they are: a journal that was put back by
+/// other means, or only a record, from which the journal is rebuilt.
+pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Result<Restored, StartError> {
+    odw_disk::create_private_dir(&storage.data)?;
+    let _stopped = odw_disk::lock(&storage.data)?;
+    storage.check_files()?;
+    if let Some(folder) = backup {
+        unpack(&Storage::new(folder, None, None, None), storage, watch)?;
+    }
+    if !storage.key.exists() {
+        return Err(StartError::WouldFork(format!(
+            "{} is missing, and no other key can take its place",
+            storage.key.display()
+        )));
+    }
+    let (journal, record, frames) =
+        (Journal::open(&storage.journal)?, Record::open(&storage.record)?, Record::open(&storage.record)?);
+    [&journal.db, &record.db].iter().for_each(|db| db.set_patience(std::time::Duration::from_secs(3_600)));
+    if matches!(storage.journal, Place::Server(_)) && !crate::exchange::live_nodes(&journal.db)?.is_empty() {
+        return Err(StartError::WouldFork("nodes are serving this journal; stop them all first".into()));
+    }
+    let key = storage.key_for(&journal)?;
+    super::check::check_notary(&record, key.public())?;
+    // Until this has finished, the journal must not be served.
+    journal.db.set_fact("is_backup", &true).and_then(|()| journal.db.commit())?;
+
+    let (progress, config) = (Arc::<Progress>::default(), Config::new(&storage.data));
+    let mut exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress), None)?;
+    shipper::copy(exchange.journal(), &record, &progress)?;
+    let documents = exchange.replay_registry(&record)?;
+    exchange.adopt_conversations(&record, &frames)?;
+
+    // Above every id that the lost journal can have given, so that no client's cursor skips what is new.
+    let at = (config.clock)().max(exchange.restored_at().unwrap_or(0)) + 1;
+    let floor = at * 1_000;
+    let journal = exchange.journal();
+    journal.restart_log_at(floor)?;
+    record.db.set_fact("floor", &floor).and_then(|()| record.db.set_fact("shipped", &floor))?;
+    let [closed, halted] = exchange.declare_restore(at)?;
+    let journal = exchange.journal();
+    forget_backup(&journal.db)?;
+    record.db.commit()?;
+    journal.commit()?;
+    Ok(Restored { at, closed, halted, documents })
+}
+
+fn forget_backup(journal: &Sql) -> Result<(), odw_disk::DiskError> {
+    journal.write("DELETE FROM fact WHERE name = 'is_backup'", &[])
+}
