@@ -1,4 +1,5 @@
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import pytest
@@ -6,17 +7,68 @@ import pytest
 pytest.register_assert_rewrite("client")
 
 from client import Home, Line, Profile, Proxy, Relay  # noqa: E402
+from client.postgres import HOW_TO_GET, Database, Postgres, programs  # noqa: E402
+
+ON_BOTH_DATABASES = (
+    "wire",
+    "network/test_axes.py",
+    "network/test_directory.py",
+    "network/test_suspension.py",
+    "network/test_tariff.py",
+    "settlement/test_watcher.py",
+)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "relay_flags(*flags): extra flags for the `relay` fixture's `odw relay serve`")
+    config.addinivalue_line("markers", "sqlite_only: it handles SQLite's files, or has nothing to do with storage")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    test = metafunc.definition
+    is_listed = any(test.path.is_relative_to(Path(__file__).parent / part) for part in ON_BOTH_DATABASES)
+    if is_listed and "stores" in metafunc.fixturenames and not test.get_closest_marker("sqlite_only"):
+        metafunc.parametrize("stores", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def has_postgres() -> None:
+    if not programs():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(HOW_TO_GET)
+
+
+@pytest.fixture(scope="session")
+def shared_postgres(has_postgres: None) -> Iterator[Postgres]:
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture
-async def relay(request: pytest.FixtureRequest, tmp_path: Path) -> AsyncIterator[Relay]:
+def database(shared_postgres: Postgres) -> Iterator[Database]:
+    """An empty database, on a server that other tests use too."""
+    with shared_postgres.database() as made:
+        yield made
+
+
+@pytest.fixture
+def postgres(has_postgres: None) -> Iterator[Postgres]:
+    """A server of this test's own, to stop, kill or pause."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def stores(request: pytest.FixtureRequest) -> tuple[str, ...]:
+    """The flags that put a relay on this test's kind of database."""
+    is_postgres = getattr(request, "param", None) == "postgres"
+    return ("--journal", request.getfixturevalue("database").url) if is_postgres else ()
+
+
+@pytest.fixture
+async def relay(request: pytest.FixtureRequest, tmp_path: Path, stores: tuple[str, ...]) -> AsyncIterator[Relay]:
     """A fresh relay, which must not panic."""
     marker = request.node.get_closest_marker("relay_flags")
-    async with Relay(tmp_path, *(marker.args if marker else ())) as running:
+    async with Relay(tmp_path, *(marker.args if marker else ()), stores=stores) as running:
         yield running
     assert "panicked" not in running.log.read_text()
 

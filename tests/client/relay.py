@@ -30,9 +30,13 @@ def free_address() -> str:
 
 
 class Relay:
-    """Keeps its address, `data` folder and `log` file across restarts. The edge limit is off unless a flag sets it."""
+    """Keeps its address, `data` folder and `log` file across restarts. The edge limit is off unless a flag sets it.
 
-    def __init__(self, folder: Path, *flags: str) -> None:
+    It also keeps `stores`, the flags that name its databases and its key.
+    """
+
+    def __init__(self, folder: Path, *flags: str, stores: tuple[str, ...] = ()) -> None:
+        self.stores = stores
         self.data, self.log, self.flags = folder / "relay", folder / "relay.log", flags
         self.address = free_address()
         self.url = f"http://{self.address}"
@@ -58,7 +62,12 @@ class Relay:
 
     def _command(self, address: str, flags: tuple[str, ...]) -> list[str]:
         edge = () if "--edge-limit" in flags else ("--edge-limit", "0")
-        return [str(odw_binary()), "relay", "serve", "--data", str(self.data), "--listen", address, *edge, *flags]
+        return [str(odw_binary()), "relay", "serve", *self.storage, "--listen", address, *edge, *flags]
+
+    @property
+    def storage(self) -> tuple[str, ...]:
+        """The flags with which `odw relay check` and its like find this relay's data."""
+        return ("--data", str(self.data), *self.stores)
 
     async def start(self, *flags: str) -> None:
         """Starts the relay with `flags`, or else with those that it last had."""

@@ -14,8 +14,7 @@ pytestmark = pytest.mark.relay_flags("--per-line", "0.1", "--per-message", "0.00
 async def usage(home, relay, *flags):
     await relay.shipped()
     return {
-        row["code"]: row
-        for row in (await home.run("--json", "relay", "usage", "--data", relay.data, *flags)).reply["usage"]
+        row["code"]: row for row in (await home.run("--json", "relay", "usage", *relay.storage, *flags)).reply["usage"]
     }
 
 
@@ -55,6 +54,7 @@ async def test_usage_is_exact_and_outlasts_a_restart_and_a_later_tariff(relay, h
     assert await usage(home, relay, "--to", "2001-01-01") == {}
 
 
+@pytest.mark.sqlite_only
 async def test_a_frame_not_yet_in_the_record_keeps_the_tariff_it_was_sent_under(relay, home, bot):
     desk = await relay.desk("DESK")
     with contextlib.closing(sqlite3.connect(relay.data / "record.db")) as record:

@@ -27,9 +27,9 @@ async def watched(chain: Chain) -> Provider:
 
 
 @pytest.fixture
-async def relay(watched: Provider, tmp_path: Path) -> AsyncIterator[Relay]:
+async def relay(watched: Provider, tmp_path: Path, stores: tuple[str, ...]) -> AsyncIterator[Relay]:
     """A relay that watches the chain, and counts a block as final under three others."""
-    async with Relay(tmp_path, "--chain", watched.url, "--confirmations", "3") as running:
+    async with Relay(tmp_path, "--chain", watched.url, "--confirmations", "3", stores=stores) as running:
         yield running
     assert "panicked" not in running.log.read_text()
 

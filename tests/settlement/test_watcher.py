@@ -1,13 +1,11 @@
 """The relay reports what the chain shows of a deal: all of it, and nothing else."""
 
-import contextlib
-import sqlite3
-
 import pytest
 from client import Key, new_conv, seal, tid
 from client.chain import CHAIN_ID, EXPIRY, STRANGER, Contract, artifact, eventually, init_code
 from client.chain_party import Party, Ticket
 from client.market import task_deal
+from client.record import recorded
 from eth_utils import keccak
 
 ACTIVE = ["CONFIRMED", "OPENED", "FUNDED", "FUNDED", "ACTIVE"]
@@ -35,9 +33,8 @@ async def feed(relay, after=0):
     return (await relay.read(f"/pub/chain_events?after={after}"))["rows"]
 
 
-def recorded(relay):
-    with contextlib.closing(sqlite3.connect(f"file:{relay.data}/record.db?mode=ro", uri=True)) as record:
-        return record.execute("SELECT lifecycle, tx_hash FROM confirm_record").fetchall()
+def stages(relay):
+    return recorded(relay, "SELECT lifecycle, tx_hash FROM confirm_record")
 
 
 async def test_the_lifecycle_is_on_status_the_feed_and_the_record(chain, relay, anna, party, ticket):
@@ -49,7 +46,7 @@ async def test_the_lifecycle_is_on_status_the_feed_and_the_record(chain, relay, 
         await party.send("claim", ticket, side.address)
     events = await shows(party, ticket, [*ACTIVE, "SETTLED", "CLAIMED", "CLAIMED"])
     assert [event["side"] for event in events] == [None, "buy", "sell", None, None, "buy", "sell"]
-    assert recorded(relay) == [("CLAIMED", opening)]
+    assert stages(relay) == [("CLAIMED", opening)]
     rows = sorted(await feed(relay), key=lambda row: (row["block"], row["log_index"]))
     assert [{name: row[name] for name in row if name != "cursor"} for row in rows] == events
     assert set(rows[0]) == {"cursor", "chain_id", "tid", "event", "side", "tx", "block", "log_index", "final"}
@@ -72,7 +69,7 @@ async def test_a_void_deal_ends_so(chain, relay, party, ticket):
     await chain.warp(EXPIRY + 31 * 86_400)
     await party.send("voidDeal", ticket)
     await shows(party, ticket, [*ACTIVE, "VOID"])
-    assert recorded(relay)[0][0] == "VOID"
+    assert stages(relay)[0][0] == "VOID"
 
 
 async def test_a_fact_is_final_only_with_its_block_and_then_comes_again(chain, relay, party, ticket):
@@ -94,10 +91,10 @@ async def test_a_reorganisation_invents_and_misses_nothing(chain, relay, party, 
     await chain.rpc("evm_revert", before)
     await chain.mine(1)
     await shows(party, ticket, ["CONFIRMED"])
-    assert (await feed(relay), recorded(relay)) == ([], [("CONFIRMED", None)])
+    assert (await feed(relay), stages(relay)) == ([], [("CONFIRMED", None)])
     opening = (await party.send("open", ticket))["transactionHash"]
     await shows(party, ticket, ACTIVE[:2])
-    assert recorded(relay) == [("OPENED", opening)]
+    assert stages(relay) == [("OPENED", opening)]
 
 
 async def test_a_look_alike_contract_is_ignored(chain, relay, party, ticket):

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 from client import TERMS, Key, Relay, confirmation, deal, firm
+from client.record import recorded
 
 
 @contextmanager
@@ -15,16 +16,11 @@ def write_locked(path):
         yield
 
 
-def recorded(relay, sql, *parameters):
-    with closing(sqlite3.connect(relay.data / "record.db", timeout=20)) as database:
-        return database.execute(sql, parameters).fetchall()
-
-
 async def assert_record_is_complete(relay, line, conv, deals):
     await relay.shipped()
-    messages = recorded(relay, "SELECT message FROM cdp_msg WHERE conv = ? ORDER BY seq", conv)
+    messages = recorded(relay, f"SELECT message FROM cdp_msg WHERE conv = '{conv}' ORDER BY seq")
     assert [json.loads(message) for (message,) in messages] == await relay.transcript(conv, line.key)
-    rows = recorded(relay, "SELECT tid, status FROM confirm_record WHERE conv = ? ORDER BY hit_seq", conv)
+    rows = recorded(relay, f"SELECT tid, status FROM confirm_record WHERE conv = '{conv}' ORDER BY hit_seq")
     assert rows == [(tid, "confirmed" if tid else "agreed, unconfirmed") for tid in deals]
     sync = await line.sync(conv)
     assert ([row["tid"] for row in sync["deals"]], sync["unshipped"]) == (deals, 0)
@@ -114,6 +110,7 @@ async def test_a_line_closed_in_agreed_is_recorded_as_agreed_unconfirmed(relay):
 
 
 @pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.sqlite_only
 async def test_dealing_goes_on_while_the_record_is_locked_and_it_catches_up(relay, killed):
     taker, maker, conv = await relay.pair()
     await relay.shipped()
@@ -158,6 +155,7 @@ async def test_a_party_reads_its_unshipped_deals_while_the_record_cannot_be_open
         assert ([row["tid"] for row in sync["deals"]], sync["unshipped"]) == ([tid], 6)
 
 
+@pytest.mark.sqlite_only
 async def test_a_journal_that_cannot_be_written_refuses_loses_nothing_and_recovers(relay):
     taker, maker, conv = await relay.pair()
     hit = await taker.say(conv, "MINE", await maker.quote(conv))
@@ -178,6 +176,7 @@ async def test_a_journal_that_cannot_be_written_refuses_loses_nothing_and_recove
     await assert_record_is_complete(relay, taker, conv, [confirmation(hit, done)["tid"]])
 
 
+@pytest.mark.sqlite_only
 async def test_a_quote_dies_if_the_journal_refused_its_off(relay):
     taker, maker, conv = await relay.pair()
     quote = await maker.quote(conv)
@@ -205,6 +204,7 @@ async def test_a_named_key_is_created_and_no_other_opens_the_journal(relay, tmp_
     assert relay.pk == relay_pk
 
 
+@pytest.mark.sqlite_only
 async def test_a_missing_journal_is_refused(relay):
     await relay.pair()
     await relay.shipped()
