@@ -170,6 +170,11 @@ class Database:
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return query(self.url, sql)
 
+    def cut_off_leader(self) -> None:
+        """Ends the session by which the oldest node shows that it is alive."""
+        alive = "pg_locks JOIN pg_database ON database = oid WHERE objsubid = 2 AND datname = current_database()"
+        self.run(f"SELECT pg_terminate_backend((SELECT pid FROM {alive} ORDER BY objid LIMIT 1), 20000)")
+
 
 def psql(url: str, statements: str) -> str:
     command = [f"{programs()}/psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-d", url]

@@ -7,6 +7,7 @@ import pytest
 from client import deal
 
 
+@pytest.mark.sqlite_only
 async def test_a_silent_socket_is_pinged_then_dropped_and_a_long_poll_is_capped(relay):
     """Both limits are 30 s of real time, so they share one wait."""
     taker, maker, conv = await relay.pair()

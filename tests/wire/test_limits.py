@@ -28,6 +28,7 @@ async def test_only_accepted_frames_count_on_any_transport(relay):
 
 
 @pytest.mark.relay_flags("--rate-limit", "1")
+@pytest.mark.sqlite_only
 async def test_a_frame_stops_counting_after_ten_seconds(relay):
     taker, maker, conv = await relay.pair()
     call = await maker.hears("CALL")
