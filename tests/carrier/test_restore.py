@@ -1,0 +1,217 @@
+"""A restore from an old backup, or from the record alone, never forks the notary."""
+
+import pytest
+from client import Key, Relay, canonical, deal, firm, new_conv, now, verify
+from client.carrier import eventually
+
+pytestmark = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)
+
+
+async def rows(relay, path, key=None):
+    return (await relay.read(path, key))["rows"]
+
+
+async def listing(relay, line):
+    (row,) = await rows(relay, f"/pub/directory?pk={line.pk}")
+    return row
+
+
+def halt(operator, agent, halted, **fields):
+    return operator.key.document("halt1", agent_pk=agent.pk, halted=halted, **fields)
+
+
+async def test_no_seq_is_given_twice_and_the_restore_is_published(relay, carrier):
+    taker, maker, old = await relay.pair()
+    await deal(taker, maker, old)
+    quote = await maker.quote(old)
+    backup = await carrier.back_up()
+    await deal(taker, maker, old)
+    lost = await taker.talk_to(maker)
+    await deal(taker, maker, lost)
+    given = await relay.transcript(old, taker.key) + await relay.transcript(lost, taker.key)
+    await relay.shipped()
+    calls, tape = await rows(relay, "/pub/inbox", maker.key), await rows(relay, "/pub/tape")
+    relay_pk = relay.pk
+    carrier.lose()
+    restored = await carrier.restore(backup)
+
+    assert relay.pk == relay_pk
+    assert (await relay.read("/status"))["restored_at"] == restored["at"]
+    (notice,) = await rows(relay, "/pub/revocations")
+    assert (taker.welcome["restored"], taker.welcome["convs"]) == (canonical(notice), [])
+    verify(relay_pk, notice["sig"], canonical({"v": "restore1", "relay_pk": relay_pk, "ts": restored["at"]}))
+
+    for frame in given:
+        sender = taker if frame["pk"] == taker.pk else maker
+        await sender.refused_frame("clock_skew", {field: frame[field] for field in ("pk", "sig", "body")})
+    for conv, code in ((old, "closed"), (lost, "unknown_conv")):
+        await taker.refused(code, conv, "MINE", quote)
+        await maker.refused(code, conv, "QUOTE", firm())
+        await maker.refused(code, conv, "END")
+    await taker.refused("conv_exists", old, "CALL", {"callee": maker.pk, "instrument": "XAU-USD"})
+    assert await relay.transcript(old, taker.key) == given[:7]
+    sync = await taker.sync(old)
+    assert (sync["state"], sync["seq"], sync["chain"], sync["rts"]) == ("CLOSED", 7, given[6]["chain"], given[6]["rts"])
+
+    new = await taker.talk_to(maker)
+    tid = await deal(taker, maker, new)
+    await relay.shipped()
+    assert [row["conv"] for row in await rows(relay, f"/pub/inbox?after={calls[-1]['cursor']}", maker.key)] == [new]
+    assert [row["tid"] for row in await rows(relay, f"/pub/tape?after={tape[-1]['cursor']}")] == [tid]
+    assert (await rows(relay, "/pub/tape"))[-1]["cursor"] < 2**53
+    assert (await carrier("check"))["frames"] == 13
+    assert restored["closed"] == 1
+
+
+async def test_a_call_that_was_dated_ahead_is_not_receipted_again(relay, carrier):
+    taker, maker = await relay.desk(), await relay.desk()
+    backup = await carrier.back_up()
+    call = taker.frame(new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"}, ts=now() + 200_000)
+    assert (await taker.submit(call))["seq"] == 1
+    carrier.lose()
+    await carrier.restore(backup)
+    await taker.refused_frame("clock_skew", call)
+
+
+async def test_agents_stay_halted_until_a_fresh_lift(relay, carrier):
+    operator, maker = await relay.desk(), await relay.desk()
+    agent = await relay.agent(operator)
+    backup = await carrier.back_up()
+    old_lift = halt(operator, agent, False)
+    for document in (old_lift, halt(operator, agent, True)):
+        await relay.register(document)
+    carrier.lose()
+    assert (await carrier.restore(backup))["halted"] == 1
+    await relay.register(old_lift, refused="clock_skew")
+    await relay.restart(agent, maker)
+    conv = await agent.talk_to(maker)
+    await agent.refused("halted", conv, "QUOTE", firm())
+    await relay.register(halt(operator, agent, False))
+    await deal(maker, agent, conv)
+
+
+async def test_an_agent_that_the_backup_never_knew_does_not_escape_its_halt(relay, carrier):
+    operator, maker, key = await relay.desk(), await relay.desk(), Key()
+    backup = await carrier.back_up()
+    mandate = operator.key.mandate(key)
+    await relay.register(key.document("agent1", mandate=mandate))
+    await relay.register(halt(operator, key, True))
+    carrier.lose()
+    await carrier.restore(backup)
+    agent = await relay.line(key)
+    await agent.refused("halted", await agent.talk_to(maker, mandate=mandate), "QUOTE", firm())
+
+
+@pytest.mark.parametrize("has_backup", [True, False], ids=["old-backup", "record-alone"])
+async def test_a_record_that_survives_brings_back_all_that_it_holds(relay, carrier, home, has_backup):
+    taker, maker, old = await relay.pair()
+    barred = await relay.desk("BARRED")
+    revoked = await relay.agent(taker, nonce="first")
+    backup = [await carrier.back_up()] if has_backup else []
+    late = await relay.agent(await relay.desk("LATE"))
+    new = await maker.talk_to(taker)
+    for conv in (old, new):
+        await deal(taker, maker, conv)
+    await maker.quote(new)
+    await relay.register(taker.key.document("revoke1", mandate_nonce="first"))
+    assert (await home.run("relay", "suspend", "BARRED", "--data", relay.data, "--ground", "sanctions")).code == 0
+    await maker.say(old, "CHAT", {"text": "shipped after the documents"})
+    await relay.shipped()
+
+    async def history():
+        transcripts = [await relay.transcript(conv, taker.key) for conv in (old, new)]
+        feeds = [await rows(relay, f"/pub/{feed}") for feed in ("tape", "mandates", "revocations")]
+        return transcripts, feeds[:2], feeds[2][:2], await carrier("usage")
+
+    before = await history()
+    carrier.lose("journal")
+    assert "restore" in relay.refuses_to_start()
+    await carrier.restore(*backup)
+    assert await history() == before
+    assert (await listing(relay, revoked))["revoked"] and (await listing(relay, late))["halted"]
+    await barred.refused("suspended", new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"})
+    for conv in (old, new):
+        await maker.refused("closed", conv, "QUOTE", firm())
+        await maker.refused("conv_exists", conv, "CALL", {"callee": taker.pk, "instrument": "XAU-USD"})
+    await deal(taker, maker, await taker.talk_to(maker))
+    await relay.shipped()
+    await carrier("check")
+
+
+async def test_a_second_restore_keeps_the_first_in_public(relay, carrier):
+    taker, maker, _ = await relay.pair()
+    backup, times = await carrier.back_up(), []
+    for _ in range(2):
+        carrier.lose("journal")
+        times.append((await carrier.restore(backup))["at"])
+        await deal(taker, maker, await taker.talk_to(maker))
+        await relay.shipped()
+    await carrier("check")
+    assert [notice["ts"] for notice in await rows(relay, "/pub/revocations")] == times
+
+
+async def test_a_restore_overwrites_nothing(relay, carrier, home, tmp_path):
+    taker, maker, conv = await relay.pair()
+    backup = await carrier.back_up()
+    await carrier.refuses("restore")
+    if relay.stores:
+        run = await home.run("relay", "restore", "--data", tmp_path / "b", "--key", backup / "relay.key", *relay.stores)
+        assert run.code > 0 and "stop them" in run.err
+    relay.kill()
+    assert "already holds" in await carrier.refuses("restore", backup)
+    await relay.restart(taker, maker)
+    await deal(taker, maker, conv)
+
+
+async def test_a_restore_that_was_refused_for_its_key_can_be_repeated(relay, carrier, tmp_path):
+    await relay.pair()
+    backup = await carrier.back_up()
+    carrier.lose()
+    stranger = tmp_path / "other" / "relay" / "relay.key"
+    (tmp_path / "other").mkdir()
+    async with Relay(tmp_path / "other"):
+        pass
+    assert "key" in await carrier.refuses("restore", backup, "--key", stranger)
+    await carrier.restore(backup)
+
+
+async def test_handsets_carry_on_and_keep_their_deals(relay, carrier, home, tmp_path):
+    anna, gold = await home.init("ANNA", relay.url), await home.init("GOLD", relay.url)
+
+    async def buy(taker, conv):
+        await gold("quote", conv, "3344.5/3345.5", "--qty", 5, "--firm", "10m")
+        await taker.hears("quote", lambda event: event["conv"] == conv)
+        return (await taker("mine", conv, "--qty", 5, "--max", 3346))["deal"]["tid"]
+
+    old = await anna.call(gold)
+    backup = await carrier.back_up()
+    lost = await anna.call(gold)
+    tids = [await buy(anna, old), await buy(anna, lost)]
+    for _ in tids:
+        await gold.deal()
+    carrier.lose()
+    await carrier.restore(backup)
+    for profile in (anna, gold):
+        assert {(await profile.hears("closed"))["conv"] for _ in range(2)} == {old, lost}
+        await profile.kill()
+        assert not (await profile.status()).get("fault")
+    tids.append(await buy(anna, await anna.call(gold)))
+    await gold.deal()
+    await anna("export", tids[1], "-o", tmp_path / "lost.odw")
+    assert (await home.run("verify", tmp_path / "lost.odw", "--relay-key", relay.pk)).code == 0
+    assert {row["tid"]: row["status"] for row in await anna.deals()} == dict.fromkeys(tids, "confirmed")
+    assert {row["tid"] for row in await gold.deals()} == set(tids)
+    assert not list(home.path.glob("*/fault-*"))
+
+
+async def test_a_desk_that_the_backup_never_knew_takes_its_code_again(relay, carrier, home):
+    gold = await home.init("GOLD", relay.url)
+    backup = await carrier.back_up()
+    late = await home.init("LATE", relay.url)
+    await late.call(gold)
+    carrier.lose()
+    await carrier.restore(backup)
+    for profile in (late, gold):
+        await profile.hears("closed")
+    await eventually(lambda: rows(relay, "/pub/directory?code=LATE"))
+    await late.call(gold)
