@@ -78,7 +78,8 @@ impl Ledger {
         self.db.write("INSERT INTO frame VALUES (?1, ?2, ?3)", row).map(drop)
     }
 
-    pub(crate) fn frames(&self, conv: ConvId, first: Seq, last: Seq) -> Result<Vec<Delivery>> {
+    /// Our own receipted copy of a line, from `first` through `last`.
+    pub fn frames(&self, conv: ConvId, first: Seq, last: Seq) -> Result<Vec<Delivery>> {
         let sql = "SELECT message FROM frame WHERE conv = ?1 AND seq BETWEEN ?2 AND ?3 ORDER BY seq";
         self.db.jsons(sql, params![conv.to_string(), first, last])
     }

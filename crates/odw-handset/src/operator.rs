@@ -93,7 +93,8 @@ impl Operator {
                 format!("{} already holds a profile; `odw agent renew` changes an agent's limits", folder.display()),
             ));
         }
-        let (desk, now) = (&self.profile.settings, self.relay.status().await?.now);
+        let (desk, status) = (&self.profile.settings, self.relay.status().await?);
+        let now = status.now;
         if let Some(symbol) = grant
             .limits
             .escrow
@@ -114,6 +115,10 @@ impl Operator {
             ts: now,
         };
         self.relay.register("agent", &countersigned.sign(&key)).await?;
+        // A restored relay holds any agent that it does not know, in case it has lost a halt.
+        if status.restored_at.is_some() {
+            self.lift(vec![key.public()], None).await?;
+        }
         let posture = self.publish_posture(on_disconnect).await?;
         let mut settings = Settings::new(&format!("{}/{handle}", desk.code), desk.relay.clone(), desk.relay_pk);
         settings.market = desk.market.clone();

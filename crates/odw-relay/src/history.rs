@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::RangeInclusive,
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -29,6 +30,37 @@ pub struct Snapshot {
     pub sync: Sync,
     /// The log rows of the frames that were not yet shipped. The last is that of `sync.seq`.
     pub unshipped: Arc<[LogId]>,
+}
+
+impl Snapshot {
+    /// The end of one page of frames after `after`, and the `seq`s before that which only the record has. The log is
+    /// trimmed from the front, and only of what the record holds, so it is read backwards until a row is gone.
+    pub fn read_log(&self, after: Seq, journal: &Journal) -> Result<(Vec<String>, RangeInclusive<Seq>), DiskError> {
+        let (head, mut frames) = (self.sync.seq, Vec::new());
+        let last = head.min(after + PAGE_MAX_ROWS as Seq);
+        for (id, _) in self.unshipped.iter().rev().zip((after + 1..=head).rev()).skip_while(|(_, seq)| *seq > last) {
+            let Some(text) = journal.entry(*id)? else { break };
+            frames.push(text);
+        }
+        frames.reverse();
+        let recorded = after + 1..=last - frames.len() as Seq;
+        Ok((frames, recorded))
+    }
+
+    /// The whole page.
+    pub fn read_record(
+        &self,
+        recorded: RangeInclusive<Seq>,
+        logged: Vec<String>,
+        record: &Record,
+    ) -> Result<Vec<String>, DiskError> {
+        let frames = record.frames(self.sync.conv, *recorded.start(), *recorded.end())?;
+        if frames.len() == recorded.count() {
+            Ok([frames, logged].concat())
+        } else {
+            Err(DiskError::at("the record", "frames are missing"))
+        }
+    }
 }
 
 /// A pool of connections for reading.
@@ -102,30 +134,17 @@ impl History {
 
     /// One page of the snapshot's `frame` messages after `after`. It never has a gap.
     pub async fn frames(&self, snapshot: &Snapshot, after: Seq) -> Result<Vec<String>, Refusal> {
-        let (conv, head, ids) = (snapshot.sync.conv, snapshot.sync.seq, Arc::clone(&snapshot.unshipped));
-        if after >= head {
+        if after >= snapshot.sync.seq {
             return Ok(Vec::new());
         }
-        let last = head.min(after + PAGE_MAX_ROWS as Seq);
+        let snapshot = snapshot.clone();
         self.read(move |readers| {
-            // The log is trimmed from the front, and only of what the record holds. So read it backwards until a row
-            // is gone, and the record has the rest.
-            let mut newest_first = Vec::new();
-            for (id, _) in ids.iter().rev().zip((after + 1..=head).rev()).skip_while(|(_, seq)| *seq > last) {
-                let Some(text) = readers.journal()?.entry(*id)? else { break };
-                newest_first.push(text);
-            }
-            let recorded = last - newest_first.len() as Seq;
-            let mut frames = if recorded > after {
-                readers.with_record(|record| record.frames(conv, after + 1, recorded))?
+            let (logged, recorded) = snapshot.read_log(after, readers.journal()?)?;
+            if recorded.is_empty() {
+                Ok(logged)
             } else {
-                vec![]
-            };
-            if frames.len() as Seq != recorded - after {
-                return Err(DiskError::at("the record", "frames are missing"));
+                readers.with_record(|record| snapshot.read_record(recorded, logged, record))
             }
-            frames.extend(newest_first.into_iter().rev());
-            Ok(frames)
         })
         .await
     }

@@ -18,6 +18,7 @@ mod record;
 mod registry;
 mod sequencer;
 mod shipper;
+pub mod simulated;
 mod socket;
 mod storage;
 mod tape;

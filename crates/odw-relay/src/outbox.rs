@@ -69,6 +69,10 @@ impl Outbox {
     /// Waits for items, and takes them all.
     pub async fn take(&self) -> Vec<Item> {
         self.filled.notified().await;
+        self.take_now()
+    }
+
+    pub fn take_now(&self) -> Vec<Item> {
         let mut queue = self.queue();
         if queue.items.is_empty() { Vec::new() } else { std::mem::take(&mut *queue).items }
     }

@@ -179,8 +179,15 @@ impl Record {
             match entry.kind {
                 Kind::Frame => {
                     // The log is shipped in order, so after one new frame all are new.
-                    let sql = "SELECT 1 FROM cdp_msg WHERE conv = ?1 AND seq = ?2";
-                    may_be_known = may_be_known && self.db.value::<u64>(sql, values![conv, *seq])?.is_some();
+                    let known = if may_be_known {
+                        self.frames(conv.parse().unwrap_or(ConvId([0; 8])), *seq, *seq)?.pop()
+                    } else {
+                        None
+                    };
+                    may_be_known = known.is_some();
+                    if known.is_some_and(|known| known != *text) {
+                        return Err(DiskError::at("the record", crate::shipper::WENT_BACK));
+                    }
                     if !may_be_known {
                         meter.count(entry)?;
                         frames.extend([conv.into(), (*seq).into(), text.into()]);

@@ -6,7 +6,7 @@ use odw_chain::EvmLink;
 use odw_disk::DiskError;
 use odw_protocol::{
     Json, Millis, PublicKey, Refusal, Standing,
-    document::{Agent, Axe, Desk, Document, Ground, Mandate, Restore, Revoke, Suspension},
+    document::{Agent, Axe, Desk, Document, Ground, HaltAll, Mandate, Restore, Revoke, Suspension},
     feeds::Listing,
     limits::PAGE_MAX_ROWS,
 };
@@ -206,7 +206,7 @@ impl Registry {
             nonce: mandate.nonce,
             valid_until: mandate.valid_until,
             link: old.as_ref().and_then(|old| old.link.clone()),
-            halted: old.is_some_and(|old| old.halted),
+            halted: old.map_or_else(|| journal.may_have_lost_a_halt(mandate.operator_pk), |old| Ok(old.halted))?,
         };
         let standing = Standing { suspended: !desk.suspensions.is_empty(), ..entry.standing(now) };
         match standing.mandate_fault {
@@ -364,6 +364,18 @@ impl Journal {
         let id = self.db.value(&sql, values![kind, signer.to_string(), subject, ts, feed, &text])?.unwrap_or_default();
         self.append(Kind::Document, String::new(), id, text);
         Ok(())
+    }
+
+    /// Whether an agent that we do not know may be one that was halted or revoked before a restore. An operator that has
+    /// lifted any halt since then knows of the restore.
+    fn may_have_lost_a_halt(&self, operator: PublicKey) -> Result<bool, DiskError> {
+        let Some((at, _)) = self.db.fact::<(Millis, String)>("restored")? else { return Ok(false) };
+        let sql = "SELECT document FROM document WHERE kind = ?1 AND signer = ?2 AND ts >= ?3";
+        Ok(self
+            .db
+            .jsons::<HaltAll>(sql, values![HaltAll::V, operator.to_string(), at])?
+            .iter()
+            .all(|order| order.halted))
     }
 
     /// Every agent.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use odw_protocol::{
-    PublicKey, Refusal, VerifiedFrame,
+    Millis, PublicKey, Refusal, VerifiedFrame,
     message::{FromRelay, Presence, Reject},
 };
 use tokio::sync::{mpsc, oneshot};
@@ -39,6 +39,20 @@ pub enum Command {
     /// Another node has left a bulletin.
     Wake,
     Stop(oneshot::Sender<()>),
+}
+
+impl Command {
+    /// A task, and where its result will come.
+    pub fn task<T: Send + 'static>(
+        task: impl FnOnce(&mut Exchange) -> Result<T, Failure> + Send + 'static,
+    ) -> (Self, oneshot::Receiver<Result<T, Refusal>>) {
+        let (reply, answer) = oneshot::channel();
+        let task: Task = Box::new(|exchange| {
+            let result = exchange.attempt(task);
+            Box::new(move |stored| drop(reply.send(if stored { result } else { Err(Refusal::Unavailable) })))
+        });
+        (Self::Task(task), answer)
+    }
 }
 
 #[derive(Clone)]
@@ -77,12 +91,8 @@ impl Sequencer {
         &self,
         task: impl FnOnce(&mut Exchange) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (reply, answer) = oneshot::channel();
-        let task: Task = Box::new(|exchange| {
-            let result = exchange.attempt(task);
-            Box::new(move |stored| drop(reply.send(if stored { result } else { Err(Refusal::Unavailable) })))
-        });
-        self.send(Command::Task(task)).await;
+        let (command, answer) = Command::task(task);
+        self.send(command).await;
         answer.await.unwrap_or(Err(Refusal::Unavailable))
     }
 
@@ -94,44 +104,51 @@ impl Sequencer {
 }
 
 fn run(mut exchange: Exchange, mut commands: mpsc::Receiver<Command>, clock: &Clock) {
-    let (mut batch, mut answers, mut senders, mut stop) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let (mut batch, mut stop) = (Vec::new(), None);
     while stop.is_none() && commands.blocking_recv_many(&mut batch, BATCH_MAX_COMMANDS) > 0 {
-        let began = Instant::now();
-        exchange.begin(clock(), batch.iter().any(|command| !matches!(command, Command::Wake)));
-        for command in batch.drain(..) {
-            match command {
-                Command::Frame(frame, socket) => {
-                    let (conv, n) = (Some(frame.conv), Some(frame.n));
-                    if let Err(refusal) = exchange.attempt(|exchange| exchange.submit(*frame, Some(&socket))) {
-                        exchange.refuse(&socket, Reject::new(&refusal, conv, n));
-                    }
-                    senders.push((socket, conv, n));
-                }
-                Command::Reject(reject, socket) => {
-                    senders.push((Arc::clone(&socket), reject.conv, reject.n));
-                    exchange.refuse(&socket, reject);
-                }
-                Command::Presence(from, Presence { pk: Some(to), note: Some(note), .. }) => {
-                    let _ = exchange.attempt(|exchange| Ok(exchange.pass_note(from, to, note)?));
-                }
-                Command::Presence(key, presence) => exchange.present(key, &presence),
-                Command::Disconnect(socket) => exchange.disconnect(&socket),
-                Command::Task(task) => answers.push(task(&mut exchange)),
-                Command::Stop(done) => stop = Some(done),
-                Command::Wake => {}
-            }
-        }
-        let stored = exchange.commit();
-        if !senders.is_empty() {
-            exchange.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
-        }
-        for (socket, conv, n) in senders.drain(..).filter(|_| !stored) {
-            socket.outbox.push(Item::from(&FromRelay::Reject(Reject::new(&Refusal::Unavailable, conv, n))));
-            socket.outbox.wake();
-        }
-        answers.drain(..).for_each(|answer| answer(stored));
-        exchange.close_sockets(stop.is_some());
+        stop = decide(&mut exchange, &mut batch, clock());
     }
-
     drop((exchange, commands, stop));
+}
+
+/// Decides, stores and announces one batch. Returns whoever has asked the sequencer to stop.
+pub fn decide(exchange: &mut Exchange, batch: &mut Vec<Command>, now: Millis) -> Option<oneshot::Sender<()>> {
+    let (began, mut answers, mut senders, mut stop) =
+        (Instant::now(), Vec::new(), Vec::with_capacity(batch.len()), None);
+    exchange.begin(now, batch.iter().any(|command| !matches!(command, Command::Wake)));
+    for command in batch.drain(..) {
+        match command {
+            Command::Frame(frame, socket) => {
+                let (conv, n) = (Some(frame.conv), Some(frame.n));
+                if let Err(refusal) = exchange.attempt(|exchange| exchange.submit(*frame, Some(&socket))) {
+                    exchange.refuse(&socket, Reject::new(&refusal, conv, n));
+                }
+                senders.push((socket, conv, n));
+            }
+            Command::Reject(reject, socket) => {
+                senders.push((Arc::clone(&socket), reject.conv, reject.n));
+                exchange.refuse(&socket, reject);
+            }
+            Command::Presence(from, Presence { pk: Some(to), note: Some(note), .. }) => {
+                let _ = exchange.attempt(|exchange| Ok(exchange.pass_note(from, to, note)?));
+            }
+            Command::Presence(key, presence) => exchange.present(key, &presence),
+            Command::Disconnect(socket) => exchange.disconnect(&socket),
+            Command::Task(task) => answers.push(task(exchange)),
+            Command::Stop(done) => stop = Some(done),
+            Command::Wake => {}
+        }
+    }
+    let stored = exchange.commit();
+    if !senders.is_empty() {
+        exchange.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
+    }
+    // In doubt, the sockets are only closed, and their clients learn the truth when they resume.
+    for (socket, conv, n) in senders.into_iter().filter(|_| !stored && !exchange.is_in_doubt()) {
+        socket.outbox.push(Item::from(&FromRelay::Reject(Reject::new(&Refusal::Unavailable, conv, n))));
+        socket.outbox.wake();
+    }
+    answers.into_iter().for_each(|answer| answer(stored));
+    exchange.close_sockets(stop.is_some());
+    stop
 }

@@ -22,6 +22,9 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(500);
 const BATCH_MAX_ROWS: usize = 20_000;
 
+pub const WENT_BACK: &str =
+    "the journal has gone back in time, and could give a receipt twice; `odw relay restore` makes it safe";
+
 /// How far the log has been written and shipped.
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -29,6 +32,7 @@ pub struct Progress {
     shipped: AtomicU64,
     leads: AtomicBool,
     is_record_down: AtomicBool,
+    is_forked: AtomicBool,
 }
 
 impl Progress {
@@ -57,6 +61,19 @@ impl Progress {
     /// Returns whether it was.
     pub fn set_record_down(&self, is_down: bool) -> bool {
         self.is_record_down.swap(is_down, Ordering::Relaxed)
+    }
+
+    /// Whether the journal is known to have gone back in time. Nothing is decided from then on.
+    pub fn is_forked(&self) -> bool {
+        self.is_forked.load(Ordering::Relaxed)
+    }
+
+    /// Stops this node, and marks the journal so that no other starts on it.
+    pub fn fork(&self, journal: &Journal) -> Result<(), DiskError> {
+        if !self.is_forked.swap(true, Ordering::Relaxed) {
+            tracing::error!("{WENT_BACK}");
+        }
+        journal.db.set_fact("is_backup", &true).and_then(|()| journal.db.commit())
     }
 
     pub fn raise_shipped(&self, id: LogId) {
@@ -106,27 +123,32 @@ impl Shipper {
 
 /// After a failure the connections are dropped, which discards the batch; the next try opens them anew.
 fn round(open: &mut Option<(Journal, Record)>, storage: &Storage, progress: &Progress) -> Result<(), DiskError> {
-    let (journal, record) = match open.take() {
-        Some(connections) => connections,
-        None => (Journal::reader(&storage.journal)?, Record::open(&storage.record)?),
+    let is_new = open.is_none();
+    let (journal, record) = open
+        .take()
+        .map_or_else(|| Ok::<_, DiskError>((Journal::reader(&storage.journal)?, Record::open(&storage.record)?)), Ok)?;
+    let result = match progress.leads() && progress.shipped() < progress.committed() {
+        true => ship(&journal, &record, progress),
+        false if is_new => check_match(&journal, &record),
+        false => record.shipped().map(drop),
     };
-    match progress.leads() && progress.shipped() < progress.committed() {
-        true => ship(&journal, &record, progress)?,
-        false => record.shipped().map(drop)?,
+    if result.as_ref().is_err_and(|error| matches!(error, DiskError::File { cause, .. } if cause == WENT_BACK)) {
+        progress.fork(&Journal::open(&storage.journal)?)?;
     }
-    *open = Some((journal, record));
-    Ok(())
+    result.map(|()| *open = Some((journal, record)))
 }
 
-/// Why a record cannot go with a journal.
+fn check_match(journal: &Journal, record: &Record) -> Result<(), DiskError> {
+    mismatch(journal, record)?.map_or(Ok(()), |why| Err(DiskError::at("the record", why)))
+}
+
+/// Why a record cannot go with a journal. This compares only how far each has got.
 pub fn mismatch(journal: &Journal, record: &Record) -> Result<Option<&'static str>, DiskError> {
     // In this order, since all three rise while other nodes work.
     let (trimmed, shipped): (LogId, _) = (journal.db.fact("trimmed")?.unwrap_or(0), record.shipped()?);
     let last = journal.db.value::<LogId>("SELECT max(id) FROM log", &[])?.max(journal.db.fact("trimmed")?).unwrap_or(0);
     Ok(match () {
-        () if shipped > last => Some(
-            "the record holds more than the journal ever did, so the journal has gone back in time; `odw relay restore` makes that safe",
-        ),
+        () if shipped > last => Some(WENT_BACK),
         () if shipped < trimmed => Some(
             "the record lacks history that the journal has handed over; name the right one, bring it with `odw relay move`, or give it up with `odw relay restore`",
         ),
@@ -136,10 +158,7 @@ pub fn mismatch(journal: &Journal, record: &Record) -> Result<Option<&'static st
 
 /// Copies all that is committed.
 pub fn ship(journal: &Journal, record: &Record, progress: &Progress) -> Result<(), DiskError> {
-    if let Some(why) = mismatch(journal, record)? {
-        return Err(DiskError::at("the record", why));
-    }
-    copy(journal, record, progress)
+    check_match(journal, record).and_then(|()| copy(journal, record, progress))
 }
 
 pub fn copy(journal: &Journal, record: &Record, progress: &Progress) -> Result<(), DiskError> {

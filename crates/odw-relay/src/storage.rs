@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use odw_disk::{DiskError, KeyFile};
+use odw_disk::KeyFile;
 use odw_protocol::SecretKey;
 use odw_sql::{Place, Url};
 
-use crate::{StartError, journal::Journal, record::Record, shipper};
+use crate::{StartError, journal::Journal, record::Record, shipper, upkeep::check_notary};
 
 pub const JOURNAL_FILE: &str = "journal.db";
 pub const RECORD_FILE: &str = "record.db";
@@ -83,7 +83,7 @@ impl Storage {
         let journal = Journal::open(&self.journal)?;
         if journal.db.fact::<bool>("is_backup")? == Some(true) {
             return Err(StartError::WouldFork(format!(
-                "{} is a backup, or is half restored; `odw relay restore` makes a relay from it",
+                "{} is a backup, has gone back in time, or is half restored; `odw relay restore` makes a relay from it",
                 self.journal
             )));
         }
@@ -92,9 +92,14 @@ impl Storage {
                 "this journal's move to PostgreSQL was cut short; run `odw relay move` again".into(),
             ));
         }
-        let mismatch = Record::open(&self.record).and_then(|record| shipper::mismatch(&journal, &record));
-        if let Ok::<_, DiskError>(Some(why)) = mismatch {
+        let record = Record::open(&self.record).ok();
+        if let Some(why) = record.as_ref().and_then(|record| shipper::mismatch(&journal, record).ok()?) {
             return Err(StartError::WouldFork(why.into()));
+        }
+        if let Some(Err(foreign @ StartError::WouldFork(_))) =
+            record.zip(journal.relay_key()?).map(|(record, key)| check_notary(&record, key))
+        {
+            return Err(foreign);
         }
         self.key_for(&journal).map(|key| (journal, key))
     }

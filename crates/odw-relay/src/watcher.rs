@@ -102,7 +102,7 @@ impl Watcher {
         };
         let mut followed = None;
         while self.progress.leads() {
-            let head = self.rpc.block(At::Latest).await?;
+            let (read_at, head) = ((self.shared.config.clock)(), self.rpc.block(At::Latest).await?);
             if followed == Some(head.hash) {
                 tokio::time::sleep(self.pause()).await;
                 continue;
@@ -113,8 +113,9 @@ impl Watcher {
             while !batch.sightings.is_empty() && self.progress.shipped() < confirmed {
                 tokio::time::sleep(PAUSES.0 / 4).await;
             }
+            let from = cursor;
             (cursor, followed) = (batch.cursor, batch.is_caught_up.then_some(head.hash));
-            self.with_storage(move |journal, record| record.store(journal, chain_id, &batch)).await?;
+            self.with_storage(move |journal, record| record.store(journal, chain_id, (from, read_at), &batch)).await?;
         }
         Ok(())
     }
@@ -170,8 +171,22 @@ impl Record {
     }
 
     /// Replaces what is known of the batch's blocks. A fact that still stands keeps its place in the feed.
-    fn store(&self, journal: &Journal, chain_id: u64, batch: &Batch) -> Result<(), DiskError> {
+    fn store(
+        &self,
+        journal: &Journal,
+        chain_id: u64,
+        (from, read_at): (Cursor, u64),
+        batch: &Batch,
+    ) -> Result<(), DiskError> {
         self.db.begin()?;
+        let (stored, name) = (self.chain_cursor(chain_id)?, format!("chain {chain_id} read at"));
+        // A leader that was deposed while it read must not undo its successor's work.
+        if stored.is_ok_and(|stored| stored != from)
+            || self.db.fact::<u64>(&name)?.is_some_and(|last| self.db.is_shared() && last > read_at)
+        {
+            return Err(DiskError::at("the record", "another node has watched the chain meanwhile"));
+        }
+        self.db.set_fact(&name, &read_at)?;
         // An id is a cursor, so that of a fact that was taken back is never used again.
         let mut id = self
             .db

@@ -225,13 +225,15 @@ impl Desk {
             }
         }
         let talk = self.talk.entry(event.conv).or_default();
-        // A stream of prices, or a deal's progress, takes one row.
-        let deal_id = |event: &Event| event.deal.as_ref().map(|deal| deal.deal_id.clone());
-        talk.pop_back_if(|last| {
-            last.kind == event.kind
-                && (event.quote.is_some() && last.ours == event.ours
-                    || event.deal.is_some() && deal_id(last) == deal_id(&event))
-        });
+        // A deal has one row, which keeps its place and its time. So has a stream of prices.
+        let is_same_deal = |earlier: &&mut Event| {
+            earlier.deal.as_ref().zip(event.deal.as_ref()).is_some_and(|(old, new)| old.deal_id == new.deal_id)
+        };
+        if let Some(earlier) = talk.iter_mut().rfind(is_same_deal) {
+            earlier.deal = event.deal;
+            return;
+        }
+        talk.pop_back_if(|last| last.quote.is_some() && event.quote.is_some() && last.ours == event.ours);
         talk.push_back(event);
         talk.drain(..talk.len().saturating_sub(TALK_MAX_EVENTS));
     }

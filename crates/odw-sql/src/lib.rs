@@ -7,7 +7,7 @@ mod address;
 mod postgres;
 mod value;
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{cell::Cell, fmt, path::PathBuf, time::Duration};
 
 pub use address::Url;
 use odw_disk::{Database, DiskError, Format};
@@ -18,6 +18,9 @@ pub use value::{FromValue, Json, Row, Value};
 use crate::postgres::Postgres;
 
 type Result<T> = std::result::Result<T, DiskError>;
+
+/// The patience for work on a whole store.
+pub const LONG_WORK: Duration = Duration::from_secs(3_600);
 
 /// A kind of store.
 #[derive(Debug)]
@@ -50,7 +53,16 @@ impl fmt::Display for Place {
 
 /// One connection. Its calls block.
 #[derive(Debug)]
-pub struct Sql(Engine);
+pub struct Sql(Engine, Cell<Option<Mishap>>);
+
+/// How a simulation has a commit fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mishap {
+    /// Nothing of it reaches the disk.
+    Lost,
+    /// All of it does.
+    Persisted,
+}
 
 #[derive(Debug)]
 enum Engine {
@@ -63,9 +75,13 @@ fn bound<'a>(values: &'a [Value<'a>]) -> impl rusqlite::Params + 'a {
 }
 
 impl Sql {
+    fn on(engine: Engine) -> Self {
+        Self(engine, Cell::default())
+    }
+
     /// Opens a store for writing, creating or migrating it as needed.
     pub fn open(place: &Place, schema: &Schema) -> Result<Self> {
-        Ok(Self(match place {
+        Ok(Self::on(match place {
             Place::File(path) => Engine::Lite(Database::open(path, &schema.format)?),
             Place::Server(url) => Engine::Postgres(Postgres::connect(url, schema)?.migrated(schema)?.into()),
         }))
@@ -73,7 +89,7 @@ impl Sql {
 
     /// Opens a store that exists, only to read it.
     pub fn reader(place: &Place, schema: &Schema) -> Result<Self> {
-        Ok(Self(match place {
+        Ok(Self::on(match place {
             Place::File(path) => Engine::Lite(Database::reader(path)?),
             Place::Server(url) => Engine::Postgres(Postgres::connect(url, schema)?.into()),
         }))
@@ -81,7 +97,12 @@ impl Sql {
 
     /// A store that lives only as long as this value, for simulations.
     pub fn in_memory(schema: &Schema) -> Result<Self> {
-        Database::in_memory(&schema.format).map(|db| Self(Engine::Lite(db)))
+        Database::in_memory(&schema.format).map(|db| Self::on(Engine::Lite(db)))
+    }
+
+    /// Has the next commit fail, for simulations.
+    pub fn arrange(&self, mishap: Option<Mishap>) {
+        self.1.set(mishap);
     }
 
     /// Whether other machines can write to it too.
@@ -130,8 +151,10 @@ impl Sql {
 
     /// Syncs everything written since the last commit. After any failure, call [`Self::discard`] instead.
     pub fn commit(&self) -> Result<()> {
+        let (mishap, failed) = (self.1.take(), || Err(DiskError::at("the simulated disk", "it failed")));
         match &self.0 {
-            Engine::Lite(db) => db.commit(),
+            _ if mishap == Some(Mishap::Lost) => failed(),
+            Engine::Lite(db) => db.commit().and_then(|()| mishap.map_or(Ok(()), |_| failed())),
             Engine::Postgres(server) => server.finish("COMMIT"),
         }
     }
@@ -226,7 +249,7 @@ impl Sql {
     /// `progress` hears how many rows are done, and of how many.
     pub fn copy_to(&self, target: &Self, schema: &Schema, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
         const PAGE_ROWS: u64 = 2_000;
-        [self, target].iter().for_each(|db| db.set_patience(Duration::from_secs(3_600)));
+        [self, target].iter().for_each(|db| db.set_patience(LONG_WORK));
         let count = |db: &Self, table: &str| {
             db.value::<u64>(&format!("SELECT count(*) FROM {table}"), &[]).map(Option::unwrap_or_default)
         };

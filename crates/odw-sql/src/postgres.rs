@@ -206,8 +206,11 @@ impl Postgres {
         if self.in_transaction.replace(true) {
             return Ok(());
         }
-        self.queue("BEGIN", &[])
-            .and_then(|()| self.queue("SELECT pg_advisory_xact_lock(?1)", values![u64::from(self.lock)]))
+        // A client that freezes must lose the lock.
+        let sql = "SELECT pg_advisory_xact_lock(?1), set_config('idle_in_transaction_session_timeout', ?2, true)";
+        let idle =
+            if self.waker.get().is_some() { "5s".into() } else { format!("{}ms", self.patience.get().as_millis()) };
+        self.queue("BEGIN", &[]).and_then(|()| self.queue(sql, values![u64::from(self.lock), idle]))
     }
 
     pub fn snapshot(&self) -> Result<()> {

@@ -5,4 +5,5 @@
 mod network;
 mod relay_time;
 mod simulated_agent;
+mod simulation;
 mod world;

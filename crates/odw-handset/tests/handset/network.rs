@@ -69,7 +69,7 @@ pub async fn status(handset: &Handset) -> Status {
 pub async fn hears(handset: &Handset, wanted: impl Fn(&Event) -> bool) -> Event {
     let mut since = Some(0);
     loop {
-        let reply = handset.request(Tail { since, wait: Some(Span(30_000)) }).await.unwrap();
+        let reply = handset.request(Tail { since, wait: Some(Span(30_000)), ..Tail::default() }).await.unwrap();
         assert_ne!(reply.cursor, since, "the event never came");
         since = reply.cursor;
         if let Some(event) = reply.events.unwrap().into_iter().find(&wanted) {

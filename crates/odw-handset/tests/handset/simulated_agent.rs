@@ -100,7 +100,7 @@ struct Tally {
 }
 
 fn turn(world: &mut World, since: &mut Option<u64>, tally: &mut Tally) {
-    let heard = world.ask(Tail { since: *since, wait: None }).unwrap();
+    let heard = world.ask(Tail { since: *since, wait: None, ..Tail::default() }).unwrap();
     *since = heard.cursor;
     let told = heard
         .events

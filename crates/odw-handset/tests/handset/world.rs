@@ -124,9 +124,11 @@ impl World {
         self.dealer = Some(Dealer::new(self.keys[0].clone().into(), self.settings.clone(), ledger, random).unwrap());
         self.lines.values_mut().for_each(|line| _ = line.conversation.kill_quote(Party::Caller));
         let open = self.lines.values().filter(|line| line.conversation.close_reason().is_none());
-        self.inbound =
-            [Input::Relay(Box::new(FromRelay::Welcome { convs: open.map(|line| self.sync(line, false)).collect() }))]
-                .into();
+        self.inbound = [Input::Relay(Box::new(FromRelay::Welcome {
+            restored: None,
+            convs: open.map(|line| self.sync(line, false)).collect(),
+        }))]
+        .into();
         self.settle();
     }
 

@@ -39,6 +39,8 @@ pub struct Joining {
 pub enum Change {
     /// The writer is new, and knows nothing that is not in the journal.
     Joined,
+    /// This bulletin lists every key that has a socket on the writer's node.
+    Seats,
     /// A conversation's new state, and the log row and rate window of each new frame.
     Line(Box<Conversation>, Quoters, Vec<(LogId, usize)>),
     /// A message for these keys. It is left out if none of them has a socket on another node.
@@ -62,10 +64,13 @@ pub struct Cluster {
     joining: Joining,
     node: NodeId,
     peers: BTreeSet<NodeId>,
+    /// Those that have not yet said who is seated there, so that anyone may be.
+    unheard: BTreeSet<NodeId>,
     /// The last bulletin read or written.
     read: u64,
     told_shipped: LogId,
     is_locked: bool,
+    pub is_in_doubt: bool,
     /// Whether a node has joined that must be told who is seated here.
     owes_seats: bool,
     tried_at: Millis,
@@ -75,14 +80,16 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(joining: Joining) -> Self {
-        let (peers, changes, touched) = Default::default();
+        let (peers, unheard, changes, touched) = Default::default();
         Self {
             joining,
             node: 0,
             peers,
+            unheard,
             read: 0,
             told_shipped: 0,
             is_locked: false,
+            is_in_doubt: false,
             owes_seats: false,
             tried_at: 0,
             changes,
@@ -105,6 +112,15 @@ impl Exchange {
 
     pub(super) fn has_peers(&self) -> bool {
         self.cluster.as_ref().is_some_and(|cluster| !cluster.peers.is_empty())
+    }
+
+    pub(super) fn knows_all_seats(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.unheard.is_disjoint(&cluster.peers))
+    }
+
+    /// Whether a batch that failed may have been stored, and announced by another node.
+    pub fn is_in_doubt(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.is_in_doubt)
     }
 
     pub fn nodes(&self) -> usize {
@@ -147,9 +163,13 @@ impl Exchange {
         (cluster.node, cluster.read) = (node, db.value("SELECT max(id) FROM bulletin", &[])?.unwrap_or(0));
         (cluster.changes, cluster.touched, cluster.peers) = (vec![Change::Joined], HashMap::new(), BTreeSet::new());
         self.seats.clear();
+        if self.journal.db.fact("is_backup")? == Some(true) {
+            self.progress.fork(&self.journal)?;
+        }
         self.catch_up(true)?;
         self.load()?;
         self.count_nodes()?;
+        self.cluster.iter_mut().for_each(|cluster| cluster.unheard.clone_from(&cluster.peers));
         self.kill_orphaned_quotes()?;
         // A lone relay lets rows lag behind the log. Nodes never do.
         for (.., conv) in std::mem::take(&mut self.lagging) {
@@ -210,6 +230,7 @@ impl Exchange {
             Change::Joined => {
                 self.cluster.iter_mut().for_each(|cluster| (cluster.owes_seats, cluster.told_shipped) = (true, 0))
             }
+            Change::Seats => self.cluster.iter_mut().for_each(|cluster| _ = cluster.unheard.remove(&node)),
             Change::Line(conversation, quoters, frames) => {
                 let conv = conversation.id();
                 for key in conversation.parties() {
@@ -248,6 +269,7 @@ impl Exchange {
             return Ok(());
         }
         if std::mem::take(&mut cluster.owes_seats) {
+            changes.push(Change::Seats);
             let here = self.seats.iter().filter(|(_, seat)| !seat.sockets.is_empty());
             changes.extend(here.flat_map(|(key, seat)| [Change::Seated(*key, true), Change::Away(*key, seat.away)]));
         }

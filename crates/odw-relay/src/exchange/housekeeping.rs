@@ -52,6 +52,7 @@ impl Exchange {
             }
             deadline.is_some() || line.lagging || unsaved.contains(conv) || !line.logged.is_empty()
         });
+        suspects.sort_unstable(); // So that a simulation replays exactly.
         for (conv, parties) in suspects {
             let standings = self.standings(parties)?;
             self.reap(conv, &standings)?;

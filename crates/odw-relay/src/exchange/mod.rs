@@ -161,6 +161,9 @@ impl Exchange {
     /// withdraw it.
     fn load(&mut self) -> Result<(), DiskError> {
         self.journal.find_ends()?;
+        if self.journal.last() < self.progress.committed() {
+            self.progress.fork(&self.journal)?;
+        }
         self.progress.raise_shipped(self.journal.trimmed());
         self.restored = self.journal.db.fact("restored")?;
         let (journal, now) = (&self.journal, self.now);
@@ -209,6 +212,9 @@ impl Exchange {
     /// Starts a batch. One that only passes on other nodes' news need not wait for the journal's lock.
     pub fn begin(&mut self, now: Millis, decides: bool) {
         self.now = now;
+        if self.progress.is_forked() {
+            self.failure = Some(DiskError::at("the journal", crate::shipper::WENT_BACK));
+        }
         let _ = self.attempt(|exchange| Ok(exchange.catch_up(decides)?));
     }
 
@@ -243,6 +249,8 @@ impl Exchange {
     /// Syncs the batch and announces it. Returns whether it was stored.
     pub fn commit(&mut self) -> bool {
         let writes = self.journal.has_appended() || std::mem::take(&mut self.is_probing);
+        let reaches_commit = self.failure.is_none();
+        self.cluster.iter_mut().for_each(|cluster| cluster.is_in_doubt = reaches_commit);
         let stored = self.failure.take().map_or_else(|| self.publish().and_then(|()| self.journal.commit()), Err);
         match &stored {
             Ok(()) => {
@@ -267,7 +275,8 @@ impl Exchange {
         if self.cluster.is_some() {
             return self.rejoin();
         }
-        let changed: Vec<_> = self.lines.iter().filter(|(_, line)| line.is_quoted()).map(|(conv, _)| *conv).collect();
+        let changed: BTreeSet<_> =
+            self.lines.iter().filter(|(_, line)| line.is_quoted()).map(|(conv, _)| *conv).collect();
         self.journal.discard()?;
         self.load()?;
         changed.into_iter().try_for_each(|conv| self.push_sync(conv))

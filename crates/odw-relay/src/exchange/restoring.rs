@@ -12,6 +12,11 @@ use super::{Exchange, Post};
 use crate::{Failure, journal::Journal, record::Record};
 
 impl Exchange {
+    /// Gives up the journal, as a crash would.
+    pub fn into_journal(self) -> Journal {
+        self.journal
+    }
+
     pub fn journal(&mut self) -> &mut Journal {
         &mut self.journal
     }
@@ -38,6 +43,9 @@ impl Exchange {
         if let Ok(mandate) = Mandate::verify(signed) {
             let binding = self.registry.consider(&self.journal, mandate.agent_pk, signed, self.now)?;
             return Ok(self.bind(binding.ok_or(Refusal::StaleN)?)?);
+        }
+        if let Ok(earlier) = Restore::verify(signed) {
+            return Ok(self.journal.add_document(Restore::V, earlier.relay_pk, "", earlier.ts, signed)?);
         }
         match Post::read(signed)? {
             Post::Suspension(order) if order.signer_pk == self.key.public() => {

@@ -54,8 +54,8 @@ impl Exchange {
     /// Queues an item for each key's sockets, on every node: with `true` for all of them, and otherwise for those that supervise.
     pub(super) fn deliver(&mut self, audience: impl Iterator<Item = (PublicKey, bool)> + Clone, item: &Item) {
         if let (true, Item::Text(text)) = (self.has_peers(), item) {
-            let is_elsewhere =
-                audience.clone().any(|(key, _)| self.seats.get(&key).is_some_and(|seat| !seat.elsewhere.is_empty()));
+            let is_elsewhere = !self.knows_all_seats()
+                || audience.clone().any(|(key, _)| self.seats.get(&key).is_some_and(|seat| !seat.elsewhere.is_empty()));
             self.share(|| Change::Notice(audience.clone().collect(), is_elsewhere.then(|| text.to_string())));
         }
         self.deliver_here(audience, Some(item));
@@ -81,7 +81,10 @@ impl Exchange {
         );
         for conv in self.open_lines(socket.pk) {
             let other = self.lines[&conv].conversation.parties().into_iter().find(|key| *key != socket.pk);
-            let connected = other.and_then(|key| self.seats.get(&key)).map(Seat::is_connected);
+            let connected = other
+                .and_then(|key| self.seats.get(&key))
+                .map(Seat::is_connected)
+                .filter(|connected| *connected || self.knows_all_seats());
             self.tell(
                 &socket,
                 &FromRelay::Presence(Presence { conv: Some(conv), pk: other, connected, ..Presence::default() }),
@@ -141,7 +144,7 @@ impl Exchange {
             let [caller, callee] = self.lines[&conv].conversation.parties();
             let message = FromRelay::Presence(Presence { conv: Some(conv), pk: Some(key), ..presence.clone() });
             let other = if key == caller { callee } else { caller };
-            if self.seats.get(&other).is_some_and(Seat::is_connected) {
+            if !self.knows_all_seats() || self.seats.get(&other).is_some_and(Seat::is_connected) {
                 self.deliver([(other, true)].into_iter(), &(&message).into());
             }
         }

@@ -104,7 +104,7 @@ fn check_run(before: Option<&Stored>, run: &[Stored], relay: &Verifier, findings
 }
 
 /// Refuses a record that another key notarised.
-pub(super) fn check_notary(record: &Record, key: PublicKey) -> Result<(), StartError> {
+pub fn check_notary(record: &Record, key: PublicKey) -> Result<(), StartError> {
     let first = record.db.json::<Delivery>("SELECT message FROM cdp_msg ORDER BY conv, seq LIMIT 1", &[])?;
     let is_foreign = |frame: Delivery| {
         frame
@@ -160,7 +160,7 @@ fn check_journal(
             Some(text) if text == frame.2 => {}
             Some(_) => findings.add(format!("frame {} of {conv}: the journal and the record differ", entry.seq)),
             None => {
-                let before = newest.remove(&conv).map_or_else(
+                let before = newest.remove(&conv).filter(|(_, seq, _)| seq + 1 == entry.seq).map_or_else(
                     || recorded(conv, entry.seq - 1).map(|text| text.map(|text| (conv, 0, text))),
                     |last| Ok(Some(last)),
                 )?;
@@ -182,17 +182,25 @@ fn check_journal(
         counts[1] += 1;
         Ok(())
     })?;
-    journal.db.for_each("SELECT id, document FROM document", &[], |row| {
-        let holds_up = |signed: Json| {
+    counts[2] = check_documents(&journal.db, "document", findings)?;
+    check_documents(&record.db, "registry", findings).map(|_| counts)
+}
+
+fn check_documents(db: &odw_sql::Sql, table: &str, findings: &Findings) -> Result<u64, DiskError> {
+    let (holds_up, mut count) = (
+        |signed: Json| {
             Post::read(&signed).is_ok() || Mandate::verify(&signed).is_ok() || Restore::verify(&signed).is_ok()
-        };
+        },
+        0,
+    );
+    db.for_each(&format!("SELECT id, document FROM {table}"), &[], |row| {
         if !row.parsed(1).is_ok_and(holds_up) {
-            findings.add(format!("document {}: its signature or form is wrong", row.get::<u64>(0)?));
+            findings.add(format!("document {} in `{table}`: its signature or form is wrong", row.get::<u64>(0)?));
         }
-        counts[2] += 1;
+        count += 1;
         Ok(())
     })?;
-    Ok(counts)
+    Ok(count)
 }
 
 /// Checks a relay, which may be running, or a backup.
@@ -201,7 +209,7 @@ pub fn check(storage: &Storage, watch: Watch<'_>) -> Result<Checked, StartError>
         Journal::on(existing(&storage.journal, &journal::SCHEMA)?)?,
         Record { db: existing(&storage.record, &record::SCHEMA)? },
     );
-    [&journal.db, &record.db].iter().for_each(|db| db.set_patience(std::time::Duration::from_secs(3_600)));
+
     let key = journal
         .relay_key()?
         .ok_or_else(|| DiskError::at(storage.journal.to_string(), "no relay has used this journal"))?;

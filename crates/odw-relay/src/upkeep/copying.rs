@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use odw_disk::DiskError;
-use odw_sql::{Place, Schema, Sql};
+use odw_sql::{LONG_WORK, Place, Schema, Sql};
 
 use super::Watch;
 use crate::{
@@ -19,12 +19,13 @@ pub(super) fn existing(place: &Place, schema: &Schema) -> Result<Sql, DiskError>
         Place::File(path) if !path.is_file() => {
             Err(DiskError::at(path, format!("there is no {} here", schema.format.name)))
         }
-        _ => Sql::open(place, schema),
+        _ => Sql::open(place, schema).inspect(|db| db.set_patience(LONG_WORK)),
     }
 }
 
 pub(super) fn vacant(place: &Place, schema: &Schema) -> Result<Sql, StartError> {
     let db = Sql::open(place, schema)?;
+    db.set_patience(LONG_WORK);
     db.begin()?;
     if db.is_empty(schema)? {
         Ok(db)

@@ -4,6 +4,7 @@ mod check;
 mod copying;
 mod restore;
 
+pub(crate) use check::check_notary;
 pub use check::{Checked, check};
 pub use copying::{back_up, move_to};
 pub use restore::{Restored, restore};

@@ -2,12 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
+use odw_disk::KeyFile;
 use odw_protocol::Millis;
 use odw_sql::{Place, Sql};
 use serde::Serialize;
 
 use super::{
-    Watch,
+    Watch, check_notary,
     copying::{existing, vacant},
 };
 use crate::{
@@ -36,6 +37,18 @@ fn unpack(backup: &Storage, storage: &Storage, watch: Watch<'_>) -> Result<(), S
     let (old_journal, old_record) =
         (existing(&backup.journal, &journal::SCHEMA)?, Record { db: existing(&backup.record, &record::SCHEMA)? });
     let (journal, record) = (vacant(&storage.journal, &journal::SCHEMA)?, Record::open(&storage.record)?);
+    let notary = old_journal.rows("SELECT pk FROM relay", &[], |row| row.parsed(0))?.pop();
+    let key =
+        KeyFile::read(if storage.key.exists() { &storage.key } else { &backup.key }).ok().map(|file| file.public());
+    match key.filter(|_| key == notary) {
+        Some(key) => check_notary(&record, key)?,
+        None => {
+            return Err(StartError::WouldFork(format!(
+                "{} is not the key that notarised this backup",
+                storage.key.display()
+            )));
+        }
+    }
     if !storage.key.exists() {
         odw_disk::write_private(&storage.key, odw_disk::read_text(&backup.key)?.as_bytes(), false)?;
     }
@@ -67,12 +80,12 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     }
     let (journal, record, frames) =
         (Journal::open(&storage.journal)?, Record::open(&storage.record)?, Record::open(&storage.record)?);
-    [&journal.db, &record.db].iter().for_each(|db| db.set_patience(std::time::Duration::from_secs(3_600)));
+    [&journal.db, &record.db].iter().for_each(|db| db.set_patience(odw_sql::LONG_WORK));
     if matches!(storage.journal, Place::Server(_)) && !crate::exchange::live_nodes(&journal.db)?.is_empty() {
         return Err(StartError::WouldFork("nodes are serving this journal; stop them all first".into()));
     }
     let key = storage.key_for(&journal)?;
-    super::check::check_notary(&record, key.public())?;
+    check_notary(&record, key.public())?;
     // Until this has finished, the journal must not be served.
     journal.db.set_fact("is_backup", &true).and_then(|()| journal.db.commit())?;
 

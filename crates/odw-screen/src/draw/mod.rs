@@ -37,6 +37,19 @@ fn row(text: impl AsRef<str>, style: Style) -> Line<'static> {
     span(text, style).into()
 }
 
+/// Cut between words, since half of a number is another number.
+fn clipped(text: &str, width: u16) -> String {
+    let whole = inert(text);
+    match &textwrap::wrap(
+        &whole,
+        textwrap::Options::new(usize::from(width) - 1).word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )[..]
+    {
+        [first, _, ..] => format!("{first}…"),
+        _ => whole,
+    }
+}
+
 /// Every row after the first starts with `gutter`, so that long chat cannot pass for a row of ours.
 fn wrapped(text: &str, gutter: &str, width: u16, style: Style) -> Vec<Line<'static>> {
     let options = textwrap::Options::new(width.into()).subsequent_indent(gutter);
@@ -137,8 +150,12 @@ impl Desk {
             .title_bottom(row(positions, Style::new().bold()).right_aligned());
         let style =
             |text: &str| if text.starts_with("  !") || text.contains(", NEEDS YOU") { ATTENTION } else { Style::new() };
-        let mut rows: Vec<_> =
-            self.panes.visible(block.inner(area).height.into()).iter().map(|text| row(text, style(text))).collect();
+        let mut rows: Vec<_> = self
+            .panes
+            .visible(block.inner(area).height.into())
+            .iter()
+            .map(|text| row(clipped(text, block.inner(area).width), style(text)))
+            .collect();
         if let Some(failure) = &self.panes.failure {
             rows.insert(0, row(format!("! {failure}"), ATTENTION));
         } else if rows.is_empty() {
