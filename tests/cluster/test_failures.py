@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import subprocess
 
@@ -124,15 +125,17 @@ async def test_a_leader_frozen_while_it_ships_does_not_hold_up_the_next(database
     await nodes[0].shipped()
 
     async def locks():
-        return database.rows(f"SELECT granted FROM pg_locks WHERE objid = {key} AND objsubid = 1 ORDER BY 1")
+        sql = "SELECT application_name = 'psql' AS is_ours, granted FROM pg_locks JOIN pg_stat_activity USING (pid)"
+        return database.rows(f"{sql} WHERE objid = {key} AND objsubid = 1")
 
     key, command = int.from_bytes(b"ODWR"), [database.server.programs / "psql", "-Xq", "-d", database.url]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0) as holder:
         holder.stdin.write(f"SELECT pg_advisory_lock({key});\n".encode())
-        await eventually(locks)
+        await eventually(locks, lambda found: (True, True) in found)
         await taker.say(conv, "CHECKING")
-        await eventually(locks, lambda found: (False,) in found)
+        await eventually(locks, lambda found: (False, False) in found)
         nodes[0].process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, nodes[0].process.pid, os.WSTOPPED)
     await nodes[1].shows("leader", 1)
     await nodes[1].shipped()
 
