@@ -45,6 +45,9 @@ pub struct Settings {
     /// The market that it searches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub market: Option<odw_http::Endpoint>,
+    /// What the desk registered beside its code.
+    #[serde(default)]
+    pub about: About,
 }
 
 /// What an operator signed for an agent when it made its profile. Later papers arrive in its ledger.
@@ -70,6 +73,7 @@ impl Settings {
             chain: None,
             agent: None,
             market: None,
+            about: About::default(),
         }
     }
 
@@ -92,12 +96,26 @@ impl Settings {
 }
 
 /// What a desk may register beside its code.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct About {
     /// What it calls itself.
     pub name: Option<String>,
     /// An offline key that can have it suspended if its own is stolen. It is fixed at first registration.
     pub recovery_pk: Option<PublicKey>,
+}
+
+impl About {
+    pub(crate) fn sign(&self, key: &SecretKey, code: &str, ts: odw_protocol::Millis) -> odw_protocol::Json {
+        Desk {
+            operator_pk: key.public(),
+            code: code.into(),
+            name: self.name.clone(),
+            recovery_pk: self.recovery_pk,
+            ts,
+        }
+        .sign(key)
+    }
 }
 
 /// A profile's secrets, unlocked.
@@ -177,7 +195,7 @@ impl Profile {
         check_code("dealing code", code).map_err(Error::usage)?;
         let client = RelayClient::new(relay.clone())?;
         let status = client.status().await?;
-        let settings = match Self::open(folder) {
+        let mut settings = match Self::open(folder) {
             Ok(Self { settings: old, .. })
                 if old.code.eq_ignore_ascii_case(code) && old.relay_pk == status.relay_pk =>
             {
@@ -194,14 +212,8 @@ impl Profile {
             Err(error) => return Err(error),
         };
         let key = Self::make_key(folder, passphrase)?;
-        let desk = Desk {
-            operator_pk: key.public(),
-            code: code.into(),
-            name: about.name,
-            recovery_pk: about.recovery_pk,
-            ts: status.now,
-        };
-        client.register("desk", &desk.sign(&key)).await?;
+        client.register("desk", &about.sign(&key, code, status.now)).await?;
+        settings.about = About { recovery_pk: settings.about.recovery_pk.or(about.recovery_pk), ..about };
         Ok((Self::create(folder, settings)?, key))
     }
 

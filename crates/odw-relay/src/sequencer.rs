@@ -144,7 +144,7 @@ pub fn decide(exchange: &mut Exchange, batch: &mut Vec<Command>, now: Millis) ->
         exchange.metrics.batch_seconds.observe(began.elapsed().as_secs_f64());
     }
     // In doubt, the sockets are only closed, and their clients learn the truth when they resume.
-    for (socket, conv, n) in senders.into_iter().filter(|_| !stored && !exchange.is_in_doubt()) {
+    for (socket, conv, n) in senders.into_iter().filter(|_| !stored && !exchange.is_in_doubt) {
         socket.outbox.push(Item::from(&FromRelay::Reject(Reject::new(&Refusal::Unavailable, conv, n))));
         socket.outbox.wake();
     }

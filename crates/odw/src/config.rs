@@ -92,7 +92,10 @@ pub fn apply(mut cli: Command, arguments: &[OsString]) -> Result<Command, Error>
             };
             let arg = if arg.get_env().is_some() { arg } else { arg.env(variable(service, &flag)).hide_env(true) };
             match settings.get(&flag) {
-                Some(values) => arg.required(false).default_values(values).hide_default_value(true),
+                Some(values) => {
+                    let shows = arg.get_action().takes_values();
+                    arg.required(false).default_values(values).hide_default_value(shows)
+                }
                 None => arg,
             }
         };

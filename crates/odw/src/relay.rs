@@ -148,7 +148,7 @@ pub struct Serve {
     #[arg(long, value_name = "AMOUNT", default_value = "0", value_parser = Figure::or_zero)]
     per_megabyte: Amount,
     /// What those charges are in
-    #[arg(long, value_name = "NAME", default_value = "USD")]
+    #[arg(long, value_name = "NAME", default_value = "USD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     currency: String,
     /// Who may subscribe, as you publish it
     #[arg(long, value_name = "TEXT", default_value = odw_relay::OPEN_TO_ALL, hide_default_value = true)]

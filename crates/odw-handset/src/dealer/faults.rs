@@ -24,6 +24,10 @@ impl Dealer {
         let restore = signed.and_then(|signed| Restore::verify(&signed.parse().ok()?).ok());
         self.restored_at =
             restore.filter(|restore| restore.relay_pk == self.relay.key()).map_or(0, |restore| restore.ts);
+        if self.restored_at > 0 && self.agent.is_none() {
+            let reclaim = crate::chores::Chore::Reclaim(self.settings.code.clone(), self.settings.about.clone());
+            self.outputs.push(super::Output::Chore(None, reclaim));
+        }
     }
 
     /// A relay that has published a restore may lack the end of an older line, or have let its id be used again.

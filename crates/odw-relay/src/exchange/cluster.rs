@@ -70,7 +70,6 @@ pub struct Cluster {
     read: u64,
     told_shipped: LogId,
     is_locked: bool,
-    pub is_in_doubt: bool,
     /// Whether a node has joined that must be told who is seated here.
     owes_seats: bool,
     tried_at: Millis,
@@ -89,7 +88,6 @@ impl Cluster {
             read: 0,
             told_shipped: 0,
             is_locked: false,
-            is_in_doubt: false,
             owes_seats: false,
             tried_at: 0,
             changes,
@@ -116,11 +114,6 @@ impl Exchange {
 
     pub(super) fn knows_all_seats(&self) -> bool {
         self.cluster.as_ref().is_none_or(|cluster| cluster.unheard.is_disjoint(&cluster.peers))
-    }
-
-    /// Whether a batch that failed may have been stored, and announced by another node.
-    pub fn is_in_doubt(&self) -> bool {
-        self.cluster.as_ref().is_some_and(|cluster| cluster.is_in_doubt)
     }
 
     pub fn nodes(&self) -> usize {

@@ -115,6 +115,8 @@ pub struct Exchange {
     failing: bool,
     /// Whether this batch holds a write whose only purpose is to find that out.
     is_probing: bool,
+    /// Whether the batch that failed may have been stored all the same.
+    pub is_in_doubt: bool,
 }
 
 impl Exchange {
@@ -147,6 +149,7 @@ impl Exchange {
             failure: None,
             failing: false,
             is_probing: false,
+            is_in_doubt: false,
         };
         if exchange.cluster.is_some() {
             exchange.join()?
@@ -249,8 +252,7 @@ impl Exchange {
     /// Syncs the batch and announces it. Returns whether it was stored.
     pub fn commit(&mut self) -> bool {
         let writes = self.journal.has_appended() || std::mem::take(&mut self.is_probing);
-        let reaches_commit = self.failure.is_none();
-        self.cluster.iter_mut().for_each(|cluster| cluster.is_in_doubt = reaches_commit);
+        self.is_in_doubt = self.cluster.is_some() && self.failure.is_none();
         let stored = self.failure.take().map_or_else(|| self.publish().and_then(|()| self.journal.commit()), Err);
         match &stored {
             Ok(()) => {
@@ -279,6 +281,12 @@ impl Exchange {
             self.lines.iter().filter(|(_, line)| line.is_quoted()).map(|(conv, _)| *conv).collect();
         self.journal.discard()?;
         self.load()?;
+        if self.journal.last() > self.progress.committed() {
+            // The write was stored after all, and nobody has heard of it. Clients learn of it when they resume.
+            self.is_in_doubt = true;
+            self.leaving.extend(self.seats.values().flat_map(|seat| seat.sockets.iter().cloned()));
+            self.progress.set_committed(self.journal.last());
+        }
         changed.into_iter().try_for_each(|conv| self.push_sync(conv))
     }
 

@@ -63,7 +63,9 @@ impl Exchange {
     }
 
     /// Closes each conversation of the record's that the journal lacks, or lags behind, at the record's last frame.
-    pub fn adopt_conversations(&mut self, record: &Record, frames: &Record) -> Result<(), DiskError> {
+    /// Returns how many.
+    pub fn adopt_conversations(&mut self, record: &Record, frames: &Record) -> Result<usize, DiskError> {
+        let mut closed = 0;
         record.db.for_each("SELECT conv, min(seq), max(seq) FROM cdp_msg GROUP BY conv", &[], |row| {
             let (conv, first, last): (_, Seq, Seq) = (row.parsed(0)?, row.get(1)?, row.get(2)?);
             let damaged = || DiskError::at("the record", format!("conversation {conv} is damaged"));
@@ -92,8 +94,10 @@ impl Exchange {
             conversation.advance(head.pk, 0, head.stamp());
             conversation.close(CloseReason::TimedOut);
             self.lines.remove(&conv);
+            closed += 1;
             self.journal.save(&conversation)
-        })
+        })?;
+        Ok(closed)
     }
 
     /// Closes every open conversation, halts every agent, and publishes the restore. Returns how many of each.

@@ -68,8 +68,9 @@ pub fn back_up(storage: &Storage, folder: &Path, watch: Watch<'_>) -> Result<boo
 /// Moves each SQLite store in a stopped relay's folder to where `target` has it. It is safe to repeat. Returns how
 /// many it moved.
 pub fn move_to(target: &Storage, watch: Watch<'_>) -> Result<usize, StartError> {
-    let (source, _stopped, mut count) =
-        (Storage::new(&target.data, None, None, None), odw_disk::lock(&target.data)?, 0);
+    let (source, _stopped, mut moves) =
+        (Storage::new(&target.data, None, None, None), odw_disk::lock(&target.data)?, Vec::new());
+    // Every target is checked before any is written.
     for (from, to, schema) in
         [(&source.record, &target.record, &record::SCHEMA), (&source.journal, &target.journal, &journal::SCHEMA)]
     {
@@ -80,14 +81,21 @@ pub fn move_to(target: &Storage, watch: Watch<'_>) -> Result<usize, StartError> 
         let old = existing(from, schema)?;
         // A mark in both shows a try that copied everything, and stopped before it could rename the file.
         let mark = old.fact::<String>("moving")?;
-        if mark.is_none() || Sql::open(to, schema)?.fact::<String>("moving")? != mark {
+        let is_copied = mark.is_some() && Sql::open(to, schema)?.fact::<String>("moving")? == mark;
+        if !is_copied {
+            vacant(to, schema)?;
+        }
+        moves.push((file, old, (!is_copied).then_some(to), schema));
+    }
+    let count = moves.len();
+    for (file, old, to, schema) in moves {
+        if let Some(to) = to {
             let new = vacant(to, schema)?;
             old.set_fact("moving", &odw_disk::nonce()).and_then(|()| old.commit())?;
             old.copy_to(&new, schema, watch)?;
         }
         drop(old);
         odw_disk::rename(file, &moved(file))?;
-        count += 1;
     }
     Ok(count)
 }

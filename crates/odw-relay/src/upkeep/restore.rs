@@ -93,7 +93,7 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     let mut exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress), None)?;
     shipper::copy(exchange.journal(), &record, &progress)?;
     let documents = exchange.replay_registry(&record)?;
-    exchange.adopt_conversations(&record, &frames)?;
+    let adopted = exchange.adopt_conversations(&record, &frames)?;
 
     // Above every id that the lost journal can have given, so that no client's cursor skips what is new.
     let at = (config.clock)().max(exchange.restored_at().unwrap_or(0)) + 1;
@@ -106,7 +106,7 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     forget_backup(&journal.db)?;
     record.db.commit()?;
     journal.commit()?;
-    Ok(Restored { at, closed, halted, documents })
+    Ok(Restored { at, closed: closed + adopted, halted, documents })
 }
 
 fn forget_backup(journal: &Sql) -> Result<(), odw_disk::DiskError> {
