@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
 import unicodedata
 
 import pytest
 from client import Key
+from client.chain import eventually
 from client.keys import axe
 
 HOSTILE = "\x1b[2J\x1b]2;owned\x07\x9b31m\u202e\u2066\r\n"
@@ -77,9 +79,16 @@ async def test_quotes_die_with_the_screen_and_the_terminal_is_restored(anna, bot
             if "exit " not in await screen.text():
                 os.kill(screen.pid, signal.SIGSEGV)
     await bot.hears("OFF")
-    assert (await screen.ended() == 0) == (how in ("/quit", "C-c", "SIGTERM"))
-    if how != "SIGKILL":
+    if how in ("/quit", "C-c", "SIGTERM"):
+        assert await screen.ended() == 0
         assert await screen.left_over() == []
+        return
+    # A child of the dead screen restores the terminal, perhaps after the shell has printed and noted its settings.
+    await screen.wrote(f"exit {128 + signal.Signals[how]}.")
+    await eventually(lambda: screen.ask("#{alternate_on}#{cursor_flag}"), lambda flags: flags == "01")
+    settings = subprocess.check_output(["stty", "-g", "-F", await screen.ask("#{pane_tty}")], text=True)
+    assert settings == (screen.folder / "before").read_text()
+    assert set(await screen.left_over()) <= {"raw mode"}
 
 
 async def test_a_lost_relay_is_shown_disarms_and_comes_back(relay, bot, screen, conv):
