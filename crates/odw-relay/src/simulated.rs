@@ -123,8 +123,8 @@ impl SimulatedRelay {
         self.batch.push(command);
     }
 
-    /// Takes what a socket has been sent.
-    pub fn take(&mut self, id: u64) -> Vec<FromRelay> {
+    /// Takes what a socket has been sent, or `None` if the relay has closed it.
+    pub fn take(&mut self, id: u64) -> Option<Vec<FromRelay>> {
         let (items, mut messages) = (self.sockets.get(&id).map(|(socket, _)| socket.outbox.take_now()), Vec::new());
         for item in items.into_iter().flatten() {
             match item {
@@ -144,10 +144,11 @@ impl SimulatedRelay {
                         None,
                     ))),
                 },
-                Item::Ping | Item::Close => {}
+                Item::Ping => {}
+                Item::Close => return None,
             }
         }
-        messages
+        Some(messages)
     }
 
     fn read(&mut self, snapshot: &Snapshot, after: Seq) -> Result<Vec<Delivery>, DiskError> {

@@ -184,7 +184,7 @@ impl Dealer {
                     let message = format!(
                         "It was sent, and the OUTCOME IS UNKNOWN. {cause} The handset keeps trying; see `odw status`."
                     );
-                    self.answer(ticket, Ok(Reply::not(Outcome::Unknown, "no_answer", message)));
+                    self.answer_waiter(&job.stage, ticket, Ok(Reply::not(Outcome::Unknown, "no_answer", message)));
                 }
                 Ok(())
             }
@@ -233,9 +233,18 @@ impl Dealer {
             self.ledger.add_request(id, request, reply)?;
         }
         for (ticket, _) in job.waiters {
-            self.answer(ticket, result.clone());
+            self.answer_waiter(&job.stage, ticket, result.clone());
         }
         Ok(())
+    }
+
+    /// A pull of every quote waits on many lines, and is answered once.
+    fn answer_waiter(&mut self, stage: &Stage, ticket: Ticket, result: Result<Reply, Error>) {
+        if matches!(stage, Stage::PullingAll { .. }) {
+            let jobs = self.lines.values_mut().flat_map(|line| &mut line.jobs);
+            jobs.for_each(|job| job.waiters.retain(|(waiting, _)| *waiting != ticket));
+        }
+        self.answer(ticket, result);
     }
 }
 

@@ -78,6 +78,11 @@ impl Dealer {
         let Some(at) = self.lines.get(&conv).and_then(|line| line.outbox.iter().position(|sent| sent.n == n)) else {
             return Ok(());
         };
+        if self.gaps.contains_key(&conv) || !self.lines[&conv].outbox[at].sent {
+            // It may be about a second copy, and the first may be among the frames that we lack. If not, it goes again.
+            self.line(conv).outbox[at].sent = false;
+            return Ok(());
+        }
         let retry_at = self.now + RETRY_MS;
         let line = self.line(conv);
         if reject.code == Refusal::Unavailable.code() {

@@ -26,7 +26,12 @@ impl World {
                 self.at_relay(|relay| relay.connect(socket, keys()[HOSTILE].public())).ok().map(|()| socket);
             return;
         };
-        self.relay().take(socket).iter().for_each(|message| self.judge.see_announced(message));
+        let Some(messages) = self.relay().take(socket) else {
+            self.relay().disconnect(socket);
+            self.hostile.socket = None;
+            return;
+        };
+        messages.iter().for_each(|message| self.judge.see_announced(message));
         if self.strikes("replayed by a stranger", 60)
             && let Some(theirs) = self.pick(&self.judge.frames_of(AGENT))
         {

@@ -232,7 +232,7 @@ impl World {
                 let hits = line.hits.iter().filter(|(by, hit)| *by == who && hit.is_some()).count();
                 assert!(hits <= takes.clone().count(), "handset {who} dealt twice on one id");
                 if trusting.contains(&who) {
-                    assert_eq!(held.len(), recorded.len(), "handset {who} lacks frames");
+                    assert_eq!(held.len(), recorded.len(), "handset {who} lacks frames of {conv}");
                     let dealt = takes.filter(|take| take.outcome == Some(Outcome::Dealt)).count();
                     assert!(
                         line.is_sealed || hits == dealt && on_line(who).len() == line.hits.len(),

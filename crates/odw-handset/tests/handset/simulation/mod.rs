@@ -3,7 +3,8 @@
 //! An agent under limits and a desk deal with each other and with a hostile counterparty, while an operator halts and
 //! frees the agent. In one run of four the relay lies to the agent too. Then the faults stop, and all must finish.
 //!
-//! `ODW_SEED` runs one seed. `ODW_SEEDS` says how many to run instead of the quick set.
+//! `ODW_SEED` runs one seed, and shows each handset's inputs and outputs.
+//! `ODW_SEEDS` says how many to run instead of the quick set.
 
 mod hostile;
 mod judge;
@@ -90,6 +91,14 @@ impl World {
             judge,
             sockets: 0,
             tally: Tally::new(),
+        }
+    }
+
+    fn trace(&self, who: usize, what: &dyn std::fmt::Debug) {
+        static IS_ALONE: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| std::env::var_os("ODW_SEED").is_some());
+        if *IS_ALONE {
+            println!("{} handset {who}: {what:?}", self.now - START);
         }
     }
 
@@ -184,6 +193,11 @@ impl World {
         let mut world = Self::new(seed);
         (0..STORMY_STEPS).for_each(|_| world.step());
         world.is_stormy = false;
+        // Long enough for the slowest message, and the retry that it starts.
+        let calm_from = world.now;
+        while world.now < calm_from + 4_500 {
+            world.step();
+        }
         let mut steps = 0..CALM_MAX_STEPS;
         while let Some(unfinished) = world.unfinished() {
             assert!(steps.next().is_some(), "with no faults, this never finished: {unfinished}");

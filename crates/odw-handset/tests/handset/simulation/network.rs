@@ -85,7 +85,11 @@ impl World {
     pub(super) fn collect_announcements(&mut self) {
         for who in [AGENT, DESK] {
             let Some(socket) = self.traders[who].link.socket else { continue };
-            for message in self.relay().take(socket) {
+            let Some(messages) = self.relay().take(socket) else {
+                self.cut_link(who);
+                continue;
+            };
+            for message in messages {
                 self.judge.see_announced(&message);
                 let is_repeated = matches!(message, FromRelay::Frame(_)) && self.strikes("repeated message", 40);
                 let arrives = self.arrival();

@@ -115,6 +115,7 @@ impl World {
                 self.commit(who);
                 self.welcome(who);
             }
+            self.trace(who, &input);
             self.traders[who].dealer.as_mut().unwrap().handle(self.now, input).unwrap();
         }
         let (before_commit, after_commit) =
@@ -129,12 +130,14 @@ impl World {
                 self.run_link(who);
             }
             self.cut_link(who);
+            self.trace(who, &"restart");
             self.traders[who].restart(who, &mut self.dice);
         }
     }
 
     fn commit(&mut self, who: usize) {
         for output in self.traders[who].dealer.as_mut().unwrap().commit(self.now).unwrap() {
+            self.trace(who, &output);
             match output {
                 Output::Send(message) => self.transmit(who, message),
                 Output::Lookup(query) => self.look_up(who, query),
