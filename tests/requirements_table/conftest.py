@@ -1,0 +1,1 @@
+from agents.conftest import ada, chain, hire, mcp  # noqa: F401
