@@ -10,7 +10,7 @@ from client.chain import Chain, eventually
 from client.chain_party import Party
 from client.relay import Relay
 
-CLEAN = {"confirmed": 0, "settled": 0, "left_unconfirmed": 0, "left_unfunded": 0, "counterparties": 0}
+CLEAN = {"confirmed": 0, "settled": 0, "left_unconfirmed": 0, "left_unfunded": 0, "failed": 0, "counterparties": 0}
 
 
 async def shows(relay, dealer, **fields):

@@ -44,7 +44,7 @@ async fn post(client: &Client, kind: &str, document: Json) -> Result<()> {
 async fn subscribe(client: &Client, number: u32) -> Result<()> {
     let (key, ts) = (SecretKey::from_seed(&random()), wall_clock());
     let (operator_pk, code, name) = (key.public(), format!("D{number:06}"), Some(format!("Desk number {number}")));
-    post(client, "desk", Desk { operator_pk, code, name, recovery_pk: None, ts }.sign(&key)).await?;
+    post(client, "desk", Desk { operator_pk, code, name, attestation: None, recovery_pk: None, ts }.sign(&key)).await?;
     post(client, "revoke", Revoke { operator_pk, mandate_nonce: odw_disk::nonce(), ts }.sign(&key)).await?;
     let (instrument, qty_band, valid_until, nonce) =
         ("XAU-USD".into(), Some("1-10".into()), Some(ts + 3_600_000), odw_disk::nonce());

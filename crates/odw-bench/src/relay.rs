@@ -29,7 +29,7 @@ impl Dealer {
     async fn join(relay: &Relay) -> Result<Self> {
         let key = SecretKey::from_seed(&random());
         let (pk, code) = (key.public(), key.public().to_string()[..16].to_owned());
-        let desk = Desk { operator_pk: pk, code, name: None, recovery_pk: None, ts: wall_clock() };
+        let desk = Desk { operator_pk: pk, code, name: None, attestation: None, recovery_pk: None, ts: wall_clock() };
         relay.http("POST", "/reg/desk", &desk.sign(&key).to_string())?;
         let stream = TcpStream::connect(&relay.address).await?;
         stream.set_nodelay(true)?;

@@ -40,7 +40,7 @@ mod bindings {
             function decimals() view returns (uint8);
         }
         interface IERC1271 {
-            function isValidSignature(bytes32 digest, bytes signature) view returns (bytes4);
+            function isValidSignature(bytes32 digest, bytes signature) view returns (bytes32);
         }
         interface IPyth {
             function getUpdateFee(bytes[] update) view returns (uint256);

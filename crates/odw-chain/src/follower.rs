@@ -1,7 +1,9 @@
 //! The one log follower. It keeps no filter on the provider, so there is none to drop.
 //!
-//! Final blocks are read once, from a stored cursor. The blocks above them are read anew whenever the head moves, so a
-//! reorganisation simply replaces what was seen there.
+//! Final blocks are read once, from a stored cursor. The blocks above them are read anew after a reorganisation, which
+//! simply replaces what was seen there.
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use alloy_primitives::{Address, B256, Bytes};
 
@@ -19,6 +21,8 @@ const POLL_MAX_RANGES: u64 = 20;
 const FALLBACK_DEPTH_BLOCKS: u64 = 64;
 /// How far to go back if a block that counted as final is replaced all the same.
 const REWIND_BLOCKS: u64 = 1_000;
+/// The newest blocks are read twice, since the node that serves logs may lag the one that served the head.
+const REREAD_BLOCKS: u64 = 4;
 
 /// The last final block that has been read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,12 +77,31 @@ pub struct Follower {
     rpc: Rpc,
     depth: Option<u64>,
     range: u64,
+    /// Whether the provider has ever named a final block, so that its failing to is only a fault.
+    knows_finality: AtomicBool,
+    /// The contracts to ask about, or none for all.
+    contracts: Vec<Address>,
+    unfinal: Option<Unfinal>,
+}
+
+/// What the last poll found above its final block.
+#[derive(Debug, Clone)]
+struct Unfinal {
+    topics: Vec<Option<Vec<B256>>>,
+    above: u64,
+    head: Cursor,
+    logs: Vec<Log>,
 }
 
 impl Follower {
     /// With a `depth`, a block is final once that many stand above it. Otherwise the chain says which are.
     pub fn new(rpc: Rpc, depth: Option<u64>) -> Self {
-        Self { rpc, depth, range: RANGE_MAX_BLOCKS }
+        Self { rpc, depth, range: RANGE_MAX_BLOCKS, knows_finality: false.into(), contracts: Vec::new(), unfinal: None }
+    }
+
+    /// Asks only for these contracts' logs. Some providers serve no others.
+    pub fn of_contracts(self, contracts: Vec<Address>) -> Self {
+        Self { contracts, ..self }
     }
 
     /// The newest final block.
@@ -86,8 +109,11 @@ impl Follower {
         let depth = match self.depth {
             Some(depth) => depth,
             None => match self.rpc.block(At::Finalized).await {
-                Ok(block) => return Ok(block.number.min(head.number)),
-                Err(ChainError::Refused(_)) => FALLBACK_DEPTH_BLOCKS,
+                Ok(block) => {
+                    self.knows_finality.store(true, Ordering::Relaxed);
+                    return Ok(block.number.min(head.number));
+                }
+                Err(ChainError::Refused(_)) if !self.knows_finality.load(Ordering::Relaxed) => FALLBACK_DEPTH_BLOCKS,
                 Err(error) => return Err(error),
             },
         };
@@ -135,13 +161,34 @@ impl Follower {
         let (final_block, last) = if final_block > reach { (reach, reach) } else { (final_block, head.number) };
         let cursor = self.rpc.block(At::Number(final_block)).await?.into();
         let (mut sightings, mut from, mut was_refused) = (Vec::new(), above + 1, false);
+        let mut known = self.unfinal.clone().filter(|known| {
+            known.topics == topics
+                && known.above <= final_block
+                && (final_block + REREAD_BLOCKS + 1..=last).contains(&known.head.number)
+        });
+        if let Some(top) = known.as_ref().map(|known| known.head)
+            && !is_canonical(&self.rpc, top).await?
+        {
+            known = None;
+        }
         while from <= last {
-            let to = last.min(from + self.range - 1);
-            let filter = json!([{"fromBlock": At::Number(from), "toBlock": At::Number(to), "topics": topics}]);
+            if let Some(known) = known.take_if(|_| from > final_block) {
+                let kept = from..=known.head.number - REREAD_BLOCKS;
+                sightings.extend(known.logs.into_iter().filter(|log| kept.contains(&log.block_number)));
+                from = kept.end() + 1;
+            }
+            let to = (from + self.range - 1).min(if known.is_some() { final_block } else { last });
+            let mut filter = json!([{"fromBlock": At::Number(from), "toBlock": At::Number(to), "topics": topics}]);
+            if !self.contracts.is_empty() {
+                filter[0]["address"] = json!(self.contracts);
+            }
             match self.rpc.request::<Vec<Log>>("eth_getLogs", filter).await {
                 Ok(logs) => {
                     sightings.extend(logs.into_iter().filter(|log| !log.removed));
                     from = to + 1;
+                }
+                Err(ChainError::Unreachable(why)) if why.ends_with("limiting our requests") => {
+                    return Err(ChainError::Unreachable(why));
                 }
                 // Each provider words its cap differently, and some just time out.
                 Err(error) => {
@@ -159,6 +206,12 @@ impl Follower {
             return Err(ChainError::Unreachable("the chain reorganised while it was being read".into()));
         }
         sightings.sort_by_key(|log| (log.block_number, log.log_index));
+        self.unfinal = (last == head.number).then(|| Unfinal {
+            topics: topics.to_vec(),
+            above: final_block,
+            head: (*head).into(),
+            logs: sightings.iter().filter(|log| log.block_number > final_block).cloned().collect(),
+        });
         Ok(Batch { above, sightings, cursor, is_caught_up: last == head.number })
     }
 }

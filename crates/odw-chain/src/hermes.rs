@@ -65,7 +65,14 @@ impl Hermes {
 
     /// The first price at or after `time`, if there is one yet. The contract proves that it is the first.
     pub async fn first_from(&self, feed: B256, time: u64) -> Result<Option<Tick>, ChainError> {
-        Ok(self.fetch(&time.to_string(), feed).await?.filter(|tick| tick.published >= time))
+        let first = self.fetch(&time.to_string(), feed).await?.filter(|tick| tick.published >= time);
+        // Hermes also answers 404 when its archive fails. A later price proves that there is a first.
+        if first.is_none() && self.latest(feed).await?.published > time + 60 {
+            return Err(ChainError::Unreachable(
+                "Hermes has later prices, and does not give the first since expiry".into(),
+            ));
+        }
+        Ok(first)
     }
 
     async fn fetch(&self, when: &str, feed: B256) -> Result<Option<Tick>, ChainError> {

@@ -139,7 +139,8 @@ impl Rpc {
             return Ok(true);
         }
         match self.view(signer, Check { digest, signature: signature.clone() }, At::Latest).await {
-            Ok(answer) => Ok(answer == Check::SELECTOR),
+            // The whole word, as the contracts compare it: an address that echoes its input begins the same way.
+            Ok(answer) => Ok(answer == B256::right_padding_from(&Check::SELECTOR)),
             Err(ChainError::Reverted(_) | ChainError::Invalid(_)) => Ok(false),
             Err(error) => Err(error),
         }

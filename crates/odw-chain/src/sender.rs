@@ -173,7 +173,7 @@ impl Sender {
             match self.broadcast(note.nonce, note.call, if is_sane { raised } else { note.cost }).await {
                 Ok(_) => {}
                 Err(ChainError::Refused(why))
-                    if ["already", "known", "underpriced", "too low"].iter().any(|word| why.contains(word)) => {}
+                    if says(&why, &["already", "known", "underpriced", "toolow", "oldnonce", "replacement"]) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -248,6 +248,22 @@ impl Sender {
                 tx.into_signed(signature).into()
             }
         };
-        self.rpc.request("eth_sendRawTransaction", json!([Bytes::from(signed.encoded_2718())])).await
+        let raw = Bytes::from(signed.encoded_2718());
+        let (hash, sent) =
+            (crate::keccak256(&raw), self.rpc.request::<B256>("eth_sendRawTransaction", json!([raw])).await);
+        // A gateway that retries reports an error for a transaction that it has passed on.
+        if let Err(ChainError::Refused(why)) = &sent {
+            let found = self.rpc.request::<serde_json::Value>("eth_getTransactionByHash", json!([hash])).await;
+            if says(why, &["alreadyknown"]) || found.is_ok_and(|found| found.is_object()) {
+                return Ok(hash);
+            }
+        }
+        sent
     }
+}
+
+/// Nodes differ in case and spacing: geth's "already known" is Nethermind's "AlreadyKnown".
+fn says(why: &str, words: &[&str]) -> bool {
+    let why = why.to_lowercase().replace(' ', "");
+    words.iter().any(|word| why.contains(word))
 }

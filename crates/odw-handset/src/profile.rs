@@ -101,6 +101,8 @@ impl Settings {
 pub struct About {
     /// What it calls itself.
     pub name: Option<String>,
+    /// What it offers to show who it is, such as the address of a page that names its key.
+    pub attestation: Option<String>,
     /// An offline key that can have it suspended if its own is stolen. It is fixed at first registration.
     pub recovery_pk: Option<PublicKey>,
 }
@@ -111,6 +113,7 @@ impl About {
             operator_pk: key.public(),
             code: code.into(),
             name: self.name.clone(),
+            attestation: self.attestation.as_deref().map(Into::into),
             recovery_pk: self.recovery_pk,
             ts,
         }

@@ -1,6 +1,6 @@
 //! Accepting connections. A client that sends too slowly or too much costs one task for a bounded time.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -34,6 +34,8 @@ use tokio_rustls::TlsAcceptor;
 
 const PATIENCE: Duration = Duration::from_millis(REQUEST_MAX_MS);
 const HEAD_MAX_BYTES: usize = 32 * 1024;
+/// Each can hold a half-sent request. A WebSocket no longer counts once it is upgraded.
+const CONNECTIONS_MAX_PER_ADDRESS: usize = 256;
 /// With no descriptor to spare, accepting fails at once, again and again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -69,7 +71,11 @@ impl Tls {
 }
 
 /// Serves `routes` until the future is dropped, which also drops every connection that is not a WebSocket.
-pub async fn serve(listener: TcpListener, routes: Router, tls: Option<Tls>) {
+///
+/// With `limits_addresses`, one address may hold only so many connections. Behind a proxy, all share one.
+pub async fn serve(listener: TcpListener, routes: Router, tls: Option<Tls>, limits_addresses: bool) {
+    // Each connection holds a clone of its address's token.
+    let mut open = HashMap::<IpAddr, Arc<()>>::new();
     let (routes, mut connections) = (routes.layer(middleware::from_fn(read_whole_body)), JoinSet::new());
     loop {
         let accepted = tokio::select! {
@@ -80,15 +86,30 @@ pub async fn serve(listener: TcpListener, routes: Router, tls: Option<Tls>) {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (routes, _) = (routes.clone(), stream.set_nodelay(true));
-        match tls.clone() {
-            None => connections.spawn(converse(stream, peer, routes)),
-            Some(Tls(acceptor)) => connections.spawn(async move {
-                if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
-                    converse(stream, peer, routes).await;
+        if open.len() > 2 * connections.len() + 64 {
+            open.retain(|_, token| Arc::strong_count(token) > 1);
+        }
+        let token = Arc::clone(open.entry(peer.ip()).or_default());
+        if limits_addresses && Arc::strong_count(&token) > CONNECTIONS_MAX_PER_ADDRESS + 1 {
+            continue;
+        }
+        let (routes, tls, _) = (routes.clone(), tls.clone(), stream.set_nodelay(true));
+        // Ends the connection of a client that never reads its answers.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream)
+            .set_tcp_user_timeout(Some(Duration::from_millis(odw_protocol::limits::SILENCE_MAX_MS)));
+        connections.spawn(async move {
+            let _token = token;
+            match tls {
+                None => converse(stream, peer, routes).await,
+                Some(Tls(acceptor)) => {
+                    let secure = async { timeout(PATIENCE, acceptor.accept(stream)).await.ok()?.ok() };
+                    if let Some(stream) = Box::pin(secure).await {
+                        Box::pin(converse(stream, peer, routes)).await;
+                    }
                 }
-            }),
-        };
+            }
+        });
     }
 }
 

@@ -104,7 +104,7 @@ struct Shared {
     store: Mutex<Store>,
     encoder: Encoder,
     /// The model runs on every core, so more at once would only queue out of sight.
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
     catalogue: Mutex<Catalogue>,
     standing: RwLock<Arc<Standing>>,
     challenges: Mutex<Challenges>,
@@ -119,8 +119,10 @@ impl Shared {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, MarketError> + Send + 'static,
     ) -> Result<T, MarketError> {
-        let (shared, _turn) = (Arc::clone(self), self.turns.acquire().await);
+        let (shared, turn) = (Arc::clone(self), Arc::clone(&self.turns).acquire_owned().await);
         tokio::task::spawn_blocking(move || {
+            // The work goes on if its client hangs up, so it holds the turn itself.
+            let _turn = turn;
             let result = work(&shared);
             if matches!(result, Err(MarketError::Disk(_))) {
                 locked(&shared.store).revive(&shared.config.place());
@@ -171,7 +173,7 @@ impl Market {
             store: Mutex::new(store),
             relay: config.relay.clone().map(Client::new).transpose()?,
             edge: Edge::new(config.edge_limit),
-            turns: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from)),
+            turns: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from)).into(),
             standing: RwLock::default(),
             challenges: Mutex::default(),
             indexed: 0.into(),
@@ -184,7 +186,13 @@ impl Market {
         shared.list_task_deal().await?;
         shared.recount().await?;
         let mut tasks = JoinSet::new();
-        tasks.spawn(odw_listen::serve(listener, http::routes(Arc::clone(&shared)), shared.config.tls.clone()));
+        let limits_addresses = shared.config.edge_limit > 0 && !shared.config.behind_proxy;
+        tasks.spawn(odw_listen::serve(
+            listener,
+            http::routes(Arc::clone(&shared)),
+            shared.config.tls.clone(),
+            limits_addresses,
+        ));
         tasks.spawn(indexer::run(shared));
         Ok(Self { url, _tasks: tasks, _lock: lock })
     }

@@ -78,7 +78,7 @@ impl Shared {
             catalogue.listings.iter().enumerate().filter(|(_, listing)| listing.kind == kind && listing.is_shown())
         {
             let ruling = standing.rulings.get(&listing.address).copied();
-            let fits = spec.is_none_or(|spec| listing.specs.contains(&spec))
+            let fits = spec.is_none_or(|spec| spec.is_zero() || listing.specs.contains(&spec))
                 && tags.iter().all(|tag| listing.words.tags.contains(tag));
             if fits && ruling != Some(Ruling::Hidden) {
                 let (track, bm25) = (

@@ -69,6 +69,8 @@ pub struct Desk {
     pub code: String,
     /// What the desk calls itself.
     pub name: Option<String>,
+    /// Whatever it offers to show who it is. The relay publishes this, and vouches for none of it.
+    pub attestation: Option<Json>,
     /// An offline key that can have the desk suspended. It is fixed at first registration.
     pub recovery_pk: Option<PublicKey>,
     /// When it was signed.

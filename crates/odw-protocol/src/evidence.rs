@@ -172,15 +172,14 @@ impl Evidence {
             transcript.unseal(key);
         }
         let mut confirmed = None;
-        for frame in rest {
-            let step = transcript.accept(frame, &relay)?;
+        transcript.accept_all(rest, &relay, |step| {
             see(&step);
             if let Some(Outcome::Confirmed(deal)) = step.outcome
                 && deal.hit.seq == self.hit_seq
             {
                 confirmed = deal.clear.map(|(round, terms)| (deal.tid, round, terms));
             }
-        }
+        })?;
         let last = rest.last().unwrap_or(first);
         if last.receipt.is_none() {
             return claim(format!("frame {} has no receipt, and no later frame vouches for it", last.seq));

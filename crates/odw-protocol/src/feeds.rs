@@ -38,6 +38,9 @@ pub struct Reputation {
     pub left_unconfirmed: u64,
     /// Deals cancelled on chain for want of this side's deposit.
     pub left_unfunded: u64,
+    /// Deals that were voided or forfeited, and tasks that it took on and did not deliver.
+    #[serde(default)]
+    pub failed: u64,
     /// The keys with which it has confirmed a deal.
     pub counterparties: u64,
 }

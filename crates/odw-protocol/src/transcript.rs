@@ -1,5 +1,6 @@
 //! A conversation replayed by someone who does not trust the relay: a handset, or an auditor.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,6 +10,9 @@ use crate::{
     unsealed::Unsealed,
     verb::{Body, Call, Greeting, Verb},
 };
+
+/// Bounds the memory that checking ahead takes.
+const RUN_MAX_FRAMES: usize = 4096;
 
 /// Something that an honest relay never delivers.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +44,11 @@ pub enum Fault {
         /// What is wrong with it.
         problem: String,
     },
+}
+
+/// The verdict on a frame's receipt, if it has one.
+fn receipt_of(delivery: &Delivery, relay: &Verifier) -> Option<Result<(), Fault>> {
+    delivery.receipt.map(|receipt| check_receipt(delivery.conv, delivery.stamp(), &receipt, relay))
 }
 
 fn fault(seq: Seq, problem: impl ToString) -> Fault {
@@ -76,26 +85,56 @@ pub struct Transcript {
 impl Transcript {
     /// Starts from a conversation's first frame.
     pub fn begin(first: &Delivery, relay: &Verifier) -> Result<(Self, Step), Fault> {
-        let frame = verify(first, 1, &[])?;
+        let (frame, receipt) = (verify(first, 1, &[])?, receipt_of(first, relay));
         let conversation = Conversation::for_call(&frame, first.rts).map_err(|_| fault(1, "it is not a valid CALL"))?;
         let Body::Call(call) = &frame.body else { unreachable!("`for_call` takes only a CALL") };
         let mut transcript =
             Self { conversation, call: (**call).clone(), pickup: None, unsealed: None, verifiers: Vec::new() };
-        let step = transcript.admit(frame, first, relay)?;
+        let step = transcript.admit(frame, first, receipt, relay)?;
         Ok((transcript, step))
     }
 
     /// Checks the next frame's number, signature, chain value, receipt and time, and that the rules allow it.
     /// After a fault, the transcript is as it was.
     pub fn accept(&mut self, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
+        self.prepare_keys();
+        let frame = verify(delivery, self.conversation.head().seq + 1, &self.verifiers)?;
+        self.admit(frame, delivery, receipt_of(delivery, relay), relay)
+    }
+
+    /// The same for many frames, whose signatures are checked on every core.
+    pub fn accept_all(
+        &mut self,
+        deliveries: &[Delivery],
+        relay: &Verifier,
+        mut see: impl FnMut(Step),
+    ) -> Result<(), Fault> {
+        self.prepare_keys();
+        for run in deliveries.chunks(RUN_MAX_FRAMES) {
+            let (next, known) = (self.conversation.head().seq + 1, &self.verifiers);
+            let check = |(at, delivery)| (verify(delivery, next + at as Seq, known), receipt_of(delivery, relay));
+            for (delivery, (frame, receipt)) in
+                run.iter().zip(run.par_iter().enumerate().map(check).collect::<Vec<_>>())
+            {
+                see(self.admit(frame?, delivery, receipt, relay)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare_keys(&mut self) {
         if self.verifiers.is_empty() {
             self.verifiers = self.conversation.parties().map(Verifier::new).into();
         }
-        let frame = verify(delivery, self.conversation.head().seq + 1, &self.verifiers)?;
-        self.admit(frame, delivery, relay)
     }
 
-    fn admit(&mut self, mut frame: VerifiedFrame, delivery: &Delivery, relay: &Verifier) -> Result<Step, Fault> {
+    fn admit(
+        &mut self,
+        mut frame: VerifiedFrame,
+        delivery: &Delivery,
+        receipt: Option<Result<(), Fault>>,
+        relay: &Verifier,
+    ) -> Result<Step, Fault> {
         let (seq, head) = (delivery.seq, self.conversation.head());
         if delivery.conv != self.conversation.id() || frame.conv != delivery.conv {
             return Err(fault(seq, "it belongs to another conversation"));
@@ -103,8 +142,8 @@ impl Transcript {
         if delivery.chain != head.chain.extend(&delivery.sig) {
             return Err(fault(seq, "its chain value does not follow from the frames before it"));
         }
-        match delivery.receipt {
-            Some(receipt) => check_receipt(delivery.conv, delivery.stamp(), &receipt, relay)?,
+        match receipt {
+            Some(checked) => checked?,
             None if frame.verb.is_receipted() => return Err(fault(seq, "the relay's receipt is missing")),
             None => {}
         }

@@ -42,11 +42,19 @@ pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
 }
 
 async fn answer(mut stream: UnixStream, shared: Arc<Shared>) -> std::io::Result<()> {
-    let mut line = String::new();
-    tokio::io::BufReader::new((&mut stream).take(REQUEST_MAX_BYTES)).read_line(&mut line).await?;
-    let Order { code, ground, suspended } = serde_json::from_str(&line)?;
-    let done = shared.sequencer.ask(move |exchange| exchange.suspend_as_carrier(&code, ground, suspended)).await;
-    stream.write_all(format!("{}\n", serde_json::json!(done.err().map(|refusal| refusal.to_string()))).as_bytes()).await
+    let (mut line, patience) = (String::new(), std::time::Duration::from_secs(10));
+    let mut reader = tokio::io::BufReader::new((&mut stream).take(REQUEST_MAX_BYTES));
+    let failure =
+        match tokio::time::timeout(patience, reader.read_line(&mut line)).await.map(|_| serde_json::from_str(&line)) {
+            Ok(Ok(Order { code, ground, suspended })) => {
+                let done =
+                    shared.sequencer.ask(move |exchange| exchange.suspend_as_carrier(&code, ground, suspended)).await;
+                done.err().map(|refusal| refusal.to_string())
+            }
+            Ok(Err(error)) => Some(format!("that is not an order of at most {REQUEST_MAX_BYTES} bytes: {error}")),
+            Err(_) => Some("that is not an order: it did not end in time".into()),
+        };
+    stream.write_all(format!("{}\n", serde_json::json!(failure)).as_bytes()).await
 }
 
 /// Has the relay that is running on `data` suspend a desk and its agents, or reinstate them, and publish that.

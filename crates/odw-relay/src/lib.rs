@@ -233,7 +233,7 @@ impl Relay {
         tasks.spawn(http::serve(listener, Arc::clone(&shared)));
         tasks.spawn(admin::serve(controls, Arc::clone(&shared)));
         if let Some((listener, _)) = private {
-            tasks.spawn(odw_listen::serve(listener, metrics::routes(Arc::clone(&shared)), None));
+            tasks.spawn(odw_listen::serve(listener, metrics::routes(Arc::clone(&shared)), None, true));
         }
         for rpc in shared.chains.iter().cloned() {
             tasks.spawn(

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use axum::extract::ws::Message;
+use axum::extract::ws::{CloseFrame, Message, close_code};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use odw_listen::Window;
 use odw_protocol::{
@@ -36,6 +36,9 @@ impl<T: Stream<Item = Result<Message, axum::Error>> + Unpin> Incoming for T {}
 /// In one rate window: the heartbeats of several hundred agents.
 const NOTES_MAX_PER_SOCKET: u32 = 2_000;
 
+/// In one rate window. Each is answered, so a client that never reads would fill our memory with pongs.
+const PINGS_MAX_PER_SOCKET: u32 = 100;
+
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 pub async fn serve<S: Sink<Message> + Unpin>(mut sink: S, mut stream: impl Incoming, shared: Arc<Shared>) {
@@ -43,18 +46,48 @@ pub async fn serve<S: Sink<Message> + Unpin>(mut sink: S, mut stream: impl Incom
     let greeting = Box::pin(timeout(Duration::from_millis(SILENCE_MAX_MS), greet(&mut sink, &mut stream, &shared)));
     let Ok(Some((socket, verifier))) = greeting.await else { return };
     let (heard, _open) = (AtomicBool::new(false), shared.sockets.subscribe());
-    tokio::select! {
+    let cause = tokio::select! {
         biased;
-        () = socket.outbox.closed() => {}
-        _ = write(&mut sink, &socket.outbox, &shared) => {}
-        () = read(&mut stream, &socket, verifier, &shared, &heard) => {}
-        () = keep_alive(&socket.outbox, &heard) => {}
-    }
+        () = socket.outbox.closed() => None,
+        _ = write(&mut sink, &socket.outbox, &shared) => None,
+        cause = read(&mut stream, &socket, verifier, &shared, &heard) => cause,
+        () = keep_alive(&socket.outbox, &heard) => None,
+    };
     Box::pin(async {
         shared.sequencer.send(Command::Disconnect(socket)).await;
-        let _ = timeout(Duration::from_secs(1), sink.close()).await;
+        hang_up(&mut sink, cause).await;
     })
     .await;
+}
+
+async fn hang_up<S: Sink<Message> + Unpin>(sink: &mut S, cause: Option<CloseFrame>) {
+    let closing = async {
+        if cause.is_some() {
+            sink.feed(Message::Close(cause)).await?;
+        }
+        sink.close().await
+    };
+    let _ = timeout(Duration::from_secs(1), closing).await;
+}
+
+/// The next message, or why the socket must close.
+async fn receive(
+    stream: &mut impl Incoming,
+    pings: &mut Window,
+    shared: &Shared,
+) -> Result<Message, Option<CloseFrame>> {
+    let because = |code, reason: &'static str| Err(Some(CloseFrame { code, reason: reason.into() }));
+    match stream.next().await {
+        Some(Ok(Message::Ping(_))) if pings.admit(PINGS_MAX_PER_SOCKET, (shared.config.clock)()).is_err() => {
+            because(close_code::POLICY, "too many pings")
+        }
+        // The web framework hides the error's type.
+        Some(Err(error)) if error.to_string().contains("too long") => {
+            because(close_code::SIZE, "a message may hold 64 KiB")
+        }
+        Some(Ok(Message::Close(_)) | Err(_)) | None => Err(None),
+        Some(Ok(message)) => Ok(message),
+    }
 }
 
 async fn greet<S: Sink<Message> + Unpin>(
@@ -65,10 +98,15 @@ async fn greet<S: Sink<Message> + Unpin>(
     let (nonce, relay_pk) = (odw_disk::nonce(), shared.relay_pk);
     let challenge = FromRelay::Challenge { nonce: nonce.clone(), relay_pk, now: (shared.config.clock)() };
     sink.send(Message::text(challenge.to_text())).await.ok()?;
+    let mut pings = Window::default();
     let first = loop {
-        match stream.next().await?.ok()? {
-            Message::Ping(_) | Message::Pong(_) => {}
-            message => break message,
+        match receive(stream, &mut pings, shared).await {
+            Ok(Message::Ping(_) | Message::Pong(_)) => {}
+            Ok(message) => break message,
+            Err(cause) => {
+                hang_up(sink, cause).await;
+                return None;
+            }
         }
     };
     let welcomed = async {
@@ -121,16 +159,19 @@ async fn read(
     verifier: Verifier,
     shared: &Shared,
     heard: &AtomicBool,
-) {
-    let (mut presences, mut notes) = (Window::default(), Window::default());
+) -> Option<CloseFrame> {
+    let [mut presences, mut notes, mut pings]: [Window; 3] = Default::default();
     let refuse = |refusal: Refusal, conv| Command::Reject(Reject::new(&refusal, conv, None), Arc::clone(socket));
-    while let Some(Ok(message)) = stream.next().await {
+    loop {
+        let message = match receive(stream, &mut pings, shared).await {
+            Ok(message) => message,
+            Err(cause) => return cause,
+        };
         heard.store(true, Ordering::Relaxed);
         let parsed = match message {
             Message::Text(text) => ToRelay::parse(&text).map_err(Refusal::from),
             Message::Binary(_) => Err(Refusal::Malformed("messages must be text".into())),
-            Message::Close(_) => return,
-            Message::Ping(_) | Message::Pong(_) => continue,
+            Message::Ping(_) | Message::Pong(_) | Message::Close(_) => continue,
         };
         let socket = Arc::clone(socket);
         let command = match parsed {
@@ -159,7 +200,7 @@ async fn read(
             Err(refusal) => refuse(refusal, None),
         };
         if !shared.sequencer.send(command).await {
-            return;
+            return None;
         }
     }
 }

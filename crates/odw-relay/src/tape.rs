@@ -77,13 +77,17 @@ impl Record {
                 let left = side.is_some_and(|side| {
                     shows(Milestone::Funded, Some(side.opposite())) && shows(Milestone::Cancelled, None)
                 });
-                (u64::from(shows(Milestone::Settled, None)), u64::from(left))
+                let failed = shows(Milestone::Forfeited, None)
+                    || shows(Milestone::Void, None)
+                    || side == Some(Side::Sell) && shows(Milestone::Violated, None);
+                (u64::from(shows(Milestone::Settled, None)), u64::from(left), u64::from(failed))
             };
             let (old, new) = (tally(before), tally(after));
             if old != new {
                 self.recount(key, |counts| {
                     counts.settled = (counts.settled + new.0).saturating_sub(old.0);
                     counts.left_unfunded = (counts.left_unfunded + new.1).saturating_sub(old.1);
+                    counts.failed = (counts.failed + new.2).saturating_sub(old.2);
                 })?;
             }
         }

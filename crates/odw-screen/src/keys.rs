@@ -19,7 +19,7 @@ const HASTY_WITHIN_MS: Millis = 5;
 const DELIBERATE_AFTER_MS: Millis = 100;
 const TYPING_EVERY_MS: Millis = 3_000;
 const DRAFT_MAX_BYTES: usize = 2_000;
-const FIRM_DEFAULT: Span = Span(10_000);
+const FIRM_DEFAULT: Span = Span(5_000);
 /// Long enough to take a requote, at our price or better, that crossed the hit on the way.
 const HIT_WAIT: Span = Span(300);
 

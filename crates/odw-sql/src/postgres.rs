@@ -24,7 +24,7 @@ const UNANSWERED_MAX: usize = 32;
 /// A commit must not be answered before it is on disk, and a lost client must not keep its locks.
 const SESSION: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
     SET default_transaction_isolation = 'read committed'; SET jit = off;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
 /// One thread moves every connection's bytes, so that any other thread can block on one.
 static DRIVER: LazyLock<Runtime> = LazyLock::new(|| {

@@ -17,6 +17,9 @@ pub struct Init {
     /// Your desk's name, for the directory
     #[arg(long)]
     name: Option<String>,
+    /// What shows who you are, for the directory: say, the address of a page of yours that names your key
+    #[arg(long, value_name = "TEXT")]
+    attestation: Option<String>,
     /// Also write a recovery key to this file; kept offline, it can have your desk suspended if your key is stolen
     #[arg(long, value_name = "FILE")]
     recovery_key: Option<std::path::PathBuf>,
@@ -42,7 +45,11 @@ pub fn run(init: Init, context: &Context) -> Result<(), Error> {
     };
     // It has no passphrase, since it must work when all else is lost, and all that it can do is stop the desk.
     let recovery = init.recovery_key.as_ref().map(|path| odw_disk::KeyFile::open_or_create(path, None)).transpose()?;
-    let about = odw_handset::About { name: init.name, recovery_pk: recovery.map(|key| key.public()) };
+    let about = odw_handset::About {
+        name: init.name,
+        attestation: init.attestation,
+        recovery_pk: recovery.map(|key| key.public()),
+    };
     let (mut profile, key) = block_on(Profile::init(&folder, init.relay, &init.code, about, passphrase.as_deref()))?;
     if init.manual_confirm {
         profile.settings.manual_confirm = true;

@@ -96,6 +96,9 @@ impl DealerView {
             .as_ref()
             .and_then(|signed| EvmLink::read(signed).ok())
             .filter(|link| link.ed_pk == listing.pk);
+        let attestation = desk.attestation.map(|shown| shown.as_str().map_or_else(|| shown.to_string(), Into::into));
+        let about =
+            desk.name.into_iter().chain(attestation).reduce(|name, attestation| format!("{name}; {attestation}"));
         Some(Self {
             code: name_of(listing),
             pk: listing.pk,
@@ -104,7 +107,7 @@ impl DealerView {
             mandate,
             wallet: link.map(|link| link.address.to_string()),
             record: listing.reputation,
-            untrusted_text: Untrusted { text: desk.name, ..Untrusted::default() },
+            untrusted_text: Untrusted { text: about, ..Untrusted::default() },
         })
     }
 }
@@ -127,9 +130,9 @@ impl fmt::Display for DealerView {
         }
         match self.record {
             None => f.write_str(" Its record is unavailable."),
-            Some(Reputation { confirmed, settled, left_unconfirmed, left_unfunded, counterparties }) => write!(
+            Some(Reputation { confirmed, settled, left_unconfirmed, left_unfunded, failed, counterparties }) => write!(
                 f,
-                " Record: {confirmed} confirmed, {settled} settled, {left_unconfirmed} left unconfirmed, {left_unfunded} left \
+                " Record: {confirmed} confirmed, {settled} settled, {failed} failed, {left_unconfirmed} left unconfirmed, {left_unfunded} left \
                  unfunded; counterparties: {counterparties}."
             ),
         }

@@ -244,6 +244,11 @@ impl Keeper {
                 if !self.would_revert(&step).await {
                     return Ok(step);
                 }
+                // A price this close to expiry is one that the contract takes, so the fault may be a passing one.
+                if may_void && tick.published <= ticket.expiry + 7 * 86_400 {
+                    let what = "void the deal, whose price the oracle refuses".into();
+                    return Ok(Step::Send(Move { what, call: void, is_theirs_first: false, needs_a_person: true }));
+                }
                 "The oracle refuses the price that Hermes gave"
             }
         };

@@ -56,7 +56,8 @@ impl Docket {
         clerk.verifier.as_ref().map(|_| Self {
             clerk: Arc::clone(clerk),
             rpc: rpc.clone(),
-            follower: Follower::new(rpc.clone(), chain.confirmations),
+            follower: Follower::new(rpc.clone(), chain.confirmations)
+                .of_contracts(chain.allowed_treasuries().map(|treasury| treasury.contract()).collect()),
             chain_id: chain.chain_id,
             contracts: chain.allowed_treasuries().map(|treasury| treasury.contract()).collect(),
             wallet,

@@ -260,7 +260,8 @@ impl World {
 
     fn listing(&self, pk: PublicKey) -> Listing {
         let desk =
-            Desk { operator_pk: pk, code: "GOLD".into(), name: None, recovery_pk: None, ts: START }.sign(&self.keys[1]);
+            Desk { operator_pk: pk, code: "GOLD".into(), name: None, attestation: None, recovery_pk: None, ts: START }
+                .sign(&self.keys[1]);
         let (status, reputation) = (Default::default(), None);
         let (handle, operator, mandate, evm_link, posture) = (None, None, None, None, None);
         Listing {

@@ -73,7 +73,7 @@ impl Chain {
         let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
         let (endpoint, routes) =
             (listener.local_addr().map_err(failed)?.to_string().parse()?, server::routes(evm.clone()));
-        let server = tokio::spawn(async { drop(axum::serve(listener, routes).await) });
+        let server = tokio::spawn(odw_listen::serve(listener, routes, None, false));
         Ok(Self {
             evm,
             server,

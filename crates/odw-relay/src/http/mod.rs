@@ -38,16 +38,19 @@ type App = State<Arc<Shared>>;
 /// A quote fits, and an idle socket holds no more.
 const SOCKET_READ_BYTES: usize = 1024;
 const SOCKET_WRITE_BYTES: usize = 16 * 1024;
+/// More than the longest message, which is the welcome of a key with thousands of lines.
+const SOCKET_WRITE_MAX_BYTES: usize = 32 << 20;
 
 pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let tls = shared.config.tls.clone();
+    let (tls, limits_addresses) =
+        (shared.config.tls.clone(), shared.config.edge_limit > 0 && !shared.config.behind_proxy);
     let routes = routes::all()
         .fallback(async || Refused::not_found())
         .method_not_allowed_fallback(async || {
             Refused::other(StatusCode::METHOD_NOT_ALLOWED, "malformed", "wrong method")
         })
         .with_state(shared);
-    odw_listen::serve(listener, routes, tls).await;
+    odw_listen::serve(listener, routes, tls, limits_addresses).await;
 }
 
 async fn upgrade(
@@ -60,6 +63,7 @@ async fn upgrade(
     Ok(request
         .read_buffer_size(SOCKET_READ_BYTES)
         .write_buffer_size(SOCKET_WRITE_BYTES)
+        .max_write_buffer_size(SOCKET_WRITE_MAX_BYTES)
         .max_message_size(MESSAGE_MAX_BYTES)
         .max_frame_size(MESSAGE_MAX_BYTES)
         .on_upgrade(|ws| {

@@ -69,8 +69,15 @@ impl World {
         for (key, code) in [(operator, "BOSS"), (desk, "DESK"), (hostile, "EVIL")] {
             relay
                 .register(
-                    Desk { operator_pk: key.public(), code: code.into(), name: None, recovery_pk: None, ts: START }
-                        .sign(key),
+                    Desk {
+                        operator_pk: key.public(),
+                        code: code.into(),
+                        name: None,
+                        attestation: None,
+                        recovery_pk: None,
+                        ts: START,
+                    }
+                    .sign(key),
                 )
                 .unwrap();
         }
