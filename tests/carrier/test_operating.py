@@ -1,6 +1,7 @@
 """TLS, probes, metrics, logs, draining and a full disk."""
 
 import asyncio
+import contextlib
 import json
 import resource
 import subprocess
@@ -128,12 +129,14 @@ async def test_a_full_disk_refuses_loses_nothing_and_recovers(tmp_path, home, st
         else:
             room = (relay.data / "journal.db-wal").stat().st_size + 100_000
             resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, unlimited[1]))
-        while (answer := await maker.submit(frame := maker.frame(conv, "QUOTE", firm(note="x" * 3000))))[
-            "op"
-        ] == "frame":
-            heard.append(answer)
-            assert len(heard) < 1000
-        assert answer["code"] == "unavailable"
+        # On PostgreSQL a failed commit may have been stored, so the relay closes the socket instead of refusing.
+        with pytest.raises(ConnectionError) if stores else contextlib.nullcontext():
+            while len(heard) < 1000:
+                frame = maker.frame(conv, "QUOTE", firm(note="x" * 3000))
+                if (answer := await maker.submit(frame))["op"] != "frame":
+                    break
+                heard.append(answer)
+            assert answer["code"] == "unavailable"
         assert [await probe(relay, relay.url + path) for path in ("/healthz", "/readyz")] == [200, 503]
         if stores:
             carrier.sql("journal", "DROP FUNCTION no_room CASCADE")

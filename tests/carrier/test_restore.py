@@ -1,5 +1,7 @@
 """A restore from an old backup, or from the record alone, never forks the notary."""
 
+import asyncio
+
 import pytest
 from client import Key, Relay, canonical, deal, firm, new_conv, now, verify
 from client.carrier import eventually
@@ -63,13 +65,15 @@ async def test_no_seq_is_given_twice_and_the_restore_is_published(relay, carrier
     assert restored["closed"] == 1
 
 
-async def test_a_call_that_was_dated_ahead_is_not_receipted_again(relay, carrier):
+async def test_a_call_that_was_dated_ahead_by_less_than_the_outage_is_not_receipted_again(relay, carrier):
     taker, maker = await relay.desk(), await relay.desk()
     backup = await carrier.back_up()
-    call = taker.frame(new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"}, ts=now() + 200_000)
+    dated = now() + 2_000
+    call = taker.frame(new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"}, ts=dated)
     assert (await taker.submit(call))["seq"] == 1
     carrier.lose()
-    await carrier.restore(backup)
+    await asyncio.sleep((dated + 1 - now()) / 1000)
+    assert (await carrier.restore(backup))["at"] > dated
     await taker.refused_frame("clock_skew", call)
 
 

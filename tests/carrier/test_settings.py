@@ -23,12 +23,12 @@ async def status(home, *flags, env=None):
 
 async def test_a_flag_beats_a_variable_which_beats_the_file(home, tmp_path):
     file = tmp_path / "relay.toml"
-    settings = 'rate_limit = 1\nedge-limit = 2\ncurrency = "CHF"\nper_line = 0.100000000000000001\nlog_json = true\n'
+    settings = 'rate_limit = 1\nedge-limit = 2\ncurrency = "CHF"\nper_line = 0.100000000000001\nlog_json = true\n'
     file.write_bytes(("\ufeff" + LOCAL + settings).replace("\n", "\r\n").encode())
     env = {"ODW_RELAY_CONFIG": str(file), "ODW_RELAY_RATE_LIMIT": "11", "ODW_RELAY_EDGE_LIMIT": "12"}
     found = await status(home, "--rate-limit", 21, env=env)
     assert (found["limits"]["rate_limit"], found["limits"]["edge_limit"]) == (21, 12)
-    assert (found["tariff"]["currency"], found["tariff"]["per_line"]) == ("CHF", "0.100000000000000001")
+    assert (found["tariff"]["currency"], found["tariff"]["per_line"]) == ("CHF", "0.100000000000001")
     assert (tmp_path / "relay" / "journal.db").is_file(), "a path is relative to the file"
     for command in (["check"], ["usage"], ["backup", tmp_path / "backup"]):
         assert (await home.run("relay", *command, f"--config={file}")).code == 0
@@ -48,6 +48,8 @@ async def test_the_sample_file_serves(home, tmp_path):
         ("[relay]", "line 3"),
         ('rate_limit = "many"', "rate"),
         ("rate_limit = -1", "rate"),
+        ('currency = ""', "currency"),
+        ("per_line = 0.100000000000000001", "over 15 digits"),
         ("rate_limit = [1, 2]", "takes one value"),
         ("rate_limit = 1\nrate-limit = 2", "set twice"),
         ('behind_proxy = "perhaps"', "proxy"),
