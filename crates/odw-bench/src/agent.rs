@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     handset::{Desk, open_line, quote, quote_rate, report, requote},
-    process::{Relay, odw},
+    process::{Server, odw},
 };
 
 const DEALS: usize = 500;
@@ -56,7 +56,7 @@ impl Drop for Mcp {
 }
 
 pub fn run() -> Result<()> {
-    let relay = Relay::start()?;
+    let relay = Server::relay()?;
     let (operator, other) = (Desk::start(&relay, "DESK")?, Desk::start(&relay, "OTHER")?);
     let limits = "--instrument XAU-USD --per-deal 100k --per-day 10bn --band XAU-USD=3000..4000 --position XAU-USD=1m";
     operator.command(&["agent", "new", "bot"].into_iter().chain(limits.split(' ')).collect::<Vec<_>>())?;

@@ -12,7 +12,7 @@ use odw_protocol::{
 };
 use serde_json::Value;
 
-use crate::{percentiles, process::Relay};
+use crate::{percentiles, process::Server};
 
 const DESKS: u32 = 100_000;
 const TAPE_ROWS: u32 = 1_000_000;
@@ -58,7 +58,7 @@ async fn subscribe(client: &Client, number: u32) -> Result<()> {
 }
 
 pub async fn run() -> Result<()> {
-    let relay = Relay::start()?;
+    let relay = Server::relay()?;
     let client = Client::new(relay.address.parse()?)?;
     stream::iter(0..DESKS).map(|number| subscribe(&client, number)).buffer_unordered(64).try_collect::<()>().await?;
     tokio::time::sleep(Duration::from_secs(2)).await; // Write-behind catches up.

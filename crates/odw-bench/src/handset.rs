@@ -15,7 +15,7 @@ use odw_protocol::ConvId;
 
 use crate::{
     percentiles,
-    process::{Relay, odw},
+    process::{Server, odw},
 };
 
 const DEALS: usize = 500;
@@ -30,7 +30,7 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn start(relay: &Relay, code: &'static str) -> Result<Self> {
+    pub fn start(relay: &Server, code: &'static str) -> Result<Self> {
         let desk = Self { home: relay.folder.path().join("home"), code };
         desk.command(&["init", code, "--relay", &relay.address, "--no-passphrase"])?;
         desk.command(&["line", "start"])?;
@@ -85,7 +85,7 @@ pub fn report(what: &str, times: Vec<Duration>) {
 }
 
 pub fn run() -> Result<()> {
-    let relay = Relay::start()?;
+    let relay = Server::relay()?;
     let (taker_desk, maker_desk) = (Desk::start(&relay, "TAKER")?, Desk::start(&relay, "MAKER")?);
     let (mut taker, mut maker) = (taker_desk.connect()?, maker_desk.connect()?);
     println!("| What | Result |\n|---|---|");

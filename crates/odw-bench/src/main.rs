@@ -4,10 +4,17 @@
 #![allow(clippy::float_arithmetic, reason = "these are timings, not money")]
 
 mod agent;
+mod audit;
+mod chart;
 mod feeds;
 mod handset;
+mod load;
+mod nostr;
 mod process;
 mod relay;
+mod stores;
+mod strain;
+mod wire;
 
 use std::time::Duration;
 
@@ -15,18 +22,29 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Benchmark {
-    /// Closed loop over WebSockets: each quote is verified, synced, acknowledged and delivered before the next is sent
+    /// The relay over WebSockets, beside any Nostr relays: closed loop, a realistic mix, and open loop
     Relay {
-        /// How many conversations to run at once; each figure is one run against a fresh relay
-        #[arg(long, value_delimiter = ',', default_value = "1,200,2000")]
+        /// How many conversations to run at once, after one alone; each figure is one run against a fresh relay
+        #[arg(long, value_delimiter = ',', default_value = "50,200,1000,4000")]
         conversations: Vec<usize>,
-        /// Quotes in a run; a single conversation sends a tenth of them
-        #[arg(long, default_value_t = 200_000)]
-        frames: usize,
-        /// Use sealed lines
-        #[arg(long)]
-        sealed: bool,
+        /// A Nostr relay: a name, and a shell command that listens on 127.0.0.1:$PORT and keeps its data in $DIR
+        #[arg(long, value_name = "NAME=COMMAND")]
+        peer: Vec<String>,
+        /// Draw the results in this SVG file
+        #[arg(long, value_name = "FILE")]
+        chart: Option<std::path::PathBuf>,
     },
+    /// Honest lines beside 15,000 idle sockets, a client that floods, and one that never reads
+    Strain,
+    /// `odw verify` and `odw relay check`
+    Audit,
+    /// One node, then three, on PostgreSQL
+    Postgres {
+        /// An empty database on this machine
+        url: String,
+    },
+    /// Start-up and throughput with 10 million frames on record, which take 8 GB of disk
+    LongRecord,
     /// Two handsets and a relay, as three processes: deals, quotes and commands
     Handset,
     /// An agent: a deal through MCP, quoting under limits, and a halt over a thousand lines
@@ -39,7 +57,11 @@ enum Benchmark {
 async fn main() -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     match Benchmark::parse() {
-        Benchmark::Relay { conversations, frames, sealed } => relay::run(&conversations, frames, sealed).await,
+        Benchmark::Relay { conversations, peer, chart } => relay::run(&conversations, &peer, chart.as_deref()).await,
+        Benchmark::Strain => strain::run().await,
+        Benchmark::Audit => audit::run().await,
+        Benchmark::Postgres { url } => stores::postgres(&url).await,
+        Benchmark::LongRecord => stores::long_record().await,
         Benchmark::Agent => agent::run(),
         Benchmark::Feeds => feeds::run().await,
         Benchmark::Handset => handset::run(),

@@ -1,6 +1,8 @@
 //! The exported deal: one self-contained file, and its offline check.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::{
     ChainHash, ConvId, Fault, Json, Millis, Outcome, Party, PublicKey, Round, Seq, Side, Step, Tid, Transcript,
@@ -33,7 +35,17 @@ pub struct Evidence {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<crate::SealKey>,
     /// The frames, from `seq` 1.
+    #[serde(deserialize_with = "read_frames")]
     pub frames: Vec<Delivery>,
+}
+
+fn read_frames<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<Delivery>, D::Error> {
+    let frames = Vec::<&RawValue>::deserialize(from)?;
+    frames
+        .par_iter()
+        .map(|frame| serde_json::from_str(frame.get()))
+        .collect::<Result<_, _>>()
+        .map_err(serde::de::Error::custom)
 }
 
 /// Why a file proves nothing.
@@ -136,10 +148,14 @@ impl Evidence {
             format: String,
             version: u32,
             #[serde(borrow, default)]
-            frames: Vec<&'a serde_json::value::RawValue>,
+            frames: Vec<&'a RawValue>,
         }
         let text = without_bom(text);
         let unreadable = |error: serde_json::Error| EvidenceError::Unreadable(error.to_string());
+        let error = match serde_json::from_str::<Self>(text) {
+            Ok(evidence) if evidence.format == FORMAT && evidence.version == VERSION => return Ok(evidence),
+            read => read.err(),
+        };
         let header: Header<'_> = serde_json::from_str(text).map_err(unreadable)?;
         if header.format != FORMAT {
             return Err(EvidenceError::Unreadable(format!("its `format` is not \"{FORMAT}\"")));
@@ -147,13 +163,11 @@ impl Evidence {
         if header.version != VERSION {
             return Err(EvidenceError::Version(header.version));
         }
-        serde_json::from_str(text).map_err(|error| {
-            let damaged = (1..).zip(&header.frames).find_map(|(seq, frame)| {
-                let problem = serde_json::from_str::<Delivery>(frame.get()).err()?.to_string();
-                Some(Fault::Frame { seq, problem }.into())
-            });
-            damaged.unwrap_or_else(|| unreadable(error))
-        })
+        let damaged = (1..).zip(&header.frames).find_map(|(seq, frame)| {
+            let problem = serde_json::from_str::<Delivery>(frame.get()).err()?.to_string();
+            Some(Fault::Frame { seq, problem }.into())
+        });
+        Err(damaged.unwrap_or_else(|| unreadable(error.expect("its format and version are right"))))
     }
 
     /// Replays the frames through the state machine, and checks that they show the deal that the file names.

@@ -76,7 +76,7 @@ impl Sequencer {
         tokio::spawn(async move {
             while !housekeeper.0.is_closed() {
                 tokio::time::sleep(HOUSEKEEPING_EVERY).await;
-                let _ = housekeeper.ask(|exchange| Ok(exchange.keep_house()?)).await;
+                while housekeeper.ask(|exchange| Ok(exchange.keep_house()?)).await == Ok(true) {}
             }
         });
     }

@@ -94,7 +94,14 @@ impl SimulatedRelay {
 
     /// Opens a handset's socket under this number.
     pub fn connect(&mut self, id: u64, pk: PublicKey) -> Result<(), Refusal> {
-        let socket = Arc::new(Socket { id, pk, supervise: true, drop_quotes: true, outbox: Outbox::default() });
+        let socket = Arc::new(Socket {
+            id,
+            pk,
+            supervise: true,
+            drop_quotes: true,
+            outbox: Outbox::default(),
+            refusals: 0.into(),
+        });
         self.sockets.insert(id, (Arc::clone(&socket), Verifier::new(pk)));
         self.ask(|exchange| Ok(exchange.connect(socket)?)).inspect_err(|_| self.disconnect(id))
     }
@@ -185,7 +192,7 @@ impl SimulatedRelay {
 
     /// One round of time-outs and trimming. Returns how many frames the record lacks.
     pub fn keep_house(&mut self) -> Result<u64, Refusal> {
-        self.ask(|exchange| Ok(exchange.keep_house().map(|()| exchange.unshipped())?))
+        self.ask(|exchange| Ok(exchange.keep_house().map(|_| exchange.unshipped())?))
     }
 
     /// One round of write-behind, whose commit may fail.

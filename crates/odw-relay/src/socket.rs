@@ -39,6 +39,12 @@ const NOTES_MAX_PER_SOCKET: u32 = 2_000;
 /// In one rate window. Each is answered, so a client that never reads would fill our memory with pongs.
 const PINGS_MAX_PER_SOCKET: u32 = 100;
 
+/// In one rate window. Each further refusal costs its socket a pause, so a flood slows nobody but its sender.
+const REFUSALS_FREE_PER_SOCKET: u32 = 1_000;
+const REFUSAL_PAUSE: Duration = Duration::from_micros(200);
+/// A socket with more to read lets the others go first after this many messages.
+const TURN_MESSAGES: u8 = 8;
+
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 pub async fn serve<S: Sink<Message> + Unpin>(mut sink: S, mut stream: impl Incoming, shared: Arc<Shared>) {
@@ -124,6 +130,7 @@ async fn greet<S: Sink<Message> + Unpin>(
             supervise: supervise == Some(true) || mandate.is_some(),
             drop_quotes: drop_quotes == Some(true),
             outbox: Outbox::default(),
+            refusals: 0.into(),
         });
         let joining = Arc::clone(&socket);
         if let Err(refusal) = shared.sequencer.ask(|exchange| Ok(exchange.connect(joining)?)).await {
@@ -160,7 +167,7 @@ async fn read(
     shared: &Shared,
     heard: &AtomicBool,
 ) -> Option<CloseFrame> {
-    let [mut presences, mut notes, mut pings]: [Window; 3] = Default::default();
+    let ([mut presences, mut notes, mut pings, mut refusals], mut turn): ([Window; 4], u8) = Default::default();
     let refuse = |refusal: Refusal, conv| Command::Reject(Reject::new(&refusal, conv, None), Arc::clone(socket));
     loop {
         let message = match receive(stream, &mut pings, shared).await {
@@ -168,6 +175,14 @@ async fn read(
             Err(cause) => return cause,
         };
         heard.store(true, Ordering::Relaxed);
+        let mut is_excess = |_: &u32| refusals.admit(REFUSALS_FREE_PER_SOCKET, (shared.config.clock)()).is_err();
+        turn = (turn + 1) % TURN_MESSAGES;
+        if turn == 0 {
+            match (0..socket.refusals.swap(0, Ordering::Relaxed)).filter(&mut is_excess).map(|_| REFUSAL_PAUSE).sum() {
+                Duration::ZERO => tokio::task::yield_now().await,
+                pause => Box::pin(tokio::time::sleep(pause)).await,
+            }
+        }
         let parsed = match message {
             Message::Text(text) => ToRelay::parse(&text).map_err(Refusal::from),
             Message::Binary(_) => Err(Refusal::Malformed("messages must be text".into())),

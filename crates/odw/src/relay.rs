@@ -148,7 +148,7 @@ pub struct Serve {
     #[arg(long, value_name = "AMOUNT", default_value = "0", value_parser = Figure::or_zero)]
     per_megabyte: Amount,
     /// What those charges are in
-    #[arg(long, value_name = "NAME", default_value = "USD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", default_value = "USD", value_parser = |name: &str| Some(name.trim().to_uppercase()).filter(|name| !name.is_empty()).ok_or("a value is required"))]
     currency: String,
     /// Who may subscribe, as you publish it
     #[arg(long, value_name = "TEXT", default_value = odw_relay::OPEN_TO_ALL, hide_default_value = true)]
@@ -252,7 +252,7 @@ async fn serve(serve: Serve, out: Printer) -> Result<(), Error> {
         ..
     } = serve;
     let chains = serve.chains.iter().map(|url| crate::chain::secret_url(url)).collect::<Result<_, _>>()?;
-    let tariff = Tariff { per_line, per_message, per_megabyte, currency: serve.currency.trim().to_uppercase() };
+    let tariff = Tariff { per_line, per_message, per_megabyte, currency: serve.currency };
     let tls = serve.certificate.load()?;
     if tls.is_none() && !serve.behind_proxy && !listen.ip().is_loopback() {
         tracing::warn!(

@@ -9,24 +9,25 @@ use super::Exchange;
 const LAG_MAX_MS: Millis = 2_000;
 const SWEEP_EVERY_MS: Millis = 1_000;
 
-/// Bounds on one round, so that housekeeping never holds up a batch for long.
-const SAVES_MAX_ROWS: usize = 2_000;
-const TRIM_MAX_ROWS: u64 = 25_000;
+/// A round does this much, and a small share of any backlog, so that it never holds up a batch for long.
+const SAVES_ROWS: usize = 50;
+const TRIM_ROWS: u64 = 400;
 
 impl Exchange {
-    pub fn keep_house(&mut self) -> Result<(), DiskError> {
+    /// Returns whether another round is due at once.
+    pub fn keep_house(&mut self) -> Result<bool, DiskError> {
         let now = self.now;
-        for _ in 0..SAVES_MAX_ROWS {
-            let due = self.lagging.pop_front_if(|(_, since, _)| since.abs_diff(now) >= LAG_MAX_MS);
-            let Some((_, _, conv)) = due else { break };
+        let is_due = |since: Millis| since.abs_diff(now) >= LAG_MAX_MS;
+        for _ in 0..SAVES_ROWS + self.lagging.len() / 32 {
+            let Some((_, _, conv)) = self.lagging.pop_front_if(|(_, since, _)| is_due(*since)) else { break };
             self.line(conv).lagging = false;
             self.journal.save(&self.lines[&conv].conversation)?;
         }
         let saved = self.lagging.front().map_or(self.journal.last(), |(first_lacking, ..)| first_lacking - 1);
         self.bury()?;
-        if self.progress.leads() {
-            self.journal.trim(saved.min(self.progress.shipped()), TRIM_MAX_ROWS)?;
-        }
+        let through = if self.progress.leads() { saved.min(self.progress.shipped()) } else { 0 };
+        let backlog = through.saturating_sub(self.journal.trimmed());
+        self.journal.trim(through, TRIM_ROWS + (backlog / 64).min(20_000))?;
         if self.swept_at.abs_diff(now) >= SWEEP_EVERY_MS {
             self.swept_at = now;
             self.is_probing = self.failing;
@@ -36,7 +37,7 @@ impl Exchange {
             self.journal.expire_axes(now)?;
             self.sweep()?;
         }
-        Ok(())
+        Ok(self.journal.trimmed() < through || self.lagging.front().is_some_and(|(_, since, _)| is_due(*since)))
     }
 
     fn sweep(&mut self) -> Result<(), DiskError> {

@@ -1,5 +1,6 @@
 //! Who is listening: sockets and long polls, and what each may see.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{collections::BTreeSet, sync::Arc};
 
 use odw_disk::DiskError;
@@ -26,6 +27,8 @@ pub struct Socket {
     pub supervise: bool,
     pub drop_quotes: bool,
     pub outbox: Outbox,
+    /// The refusals that its reader has not yet counted.
+    pub refusals: AtomicU32,
 }
 
 impl Exchange {
@@ -35,6 +38,7 @@ impl Exchange {
 
     pub fn refuse(&mut self, socket: &Arc<Socket>, reject: Reject) {
         self.metrics.count_refusal(&reject.code);
+        socket.refusals.fetch_add(1, Ordering::Relaxed);
         self.tell(socket, &FromRelay::Reject(reject));
     }
 

@@ -66,12 +66,12 @@ fn stamp_of(text: &str) -> Option<Stamp> {
 
 /// Checks a frame against the one before it.
 fn check_frame(
-    (conv, seq, text): &Stored,
+    (conv, seq, _): &Stored,
+    frame: Delivery,
     before: Option<Stamp>,
     relay: &Verifier,
     known: &mut Vec<Verifier>,
 ) -> Result<(), &'static str> {
-    let frame: Delivery = serde_json::from_str(text).map_err(|_| "it cannot be read")?;
     if known.iter().all(|verifier| verifier.key() != frame.pk) {
         known.truncate(3);
         known.insert(0, Verifier::new(frame.pk));
@@ -94,10 +94,12 @@ fn check_frame(
 
 /// Checks frames that follow each other. `before` is the one that comes before the first.
 fn check_run(before: Option<&Stored>, run: &[Stored], relay: &Verifier, findings: &Findings) {
-    let mut known = Vec::new();
-    for (before, frame @ (conv, seq, _)) in [before].into_iter().chain(run.iter().map(Some)).zip(run) {
-        let before = before.filter(|(other, ..)| other == conv).and_then(|(.., text)| stamp_of(text));
-        if let Err(why) = check_frame(frame, before, relay, &mut known) {
+    let (mut known, mut last) = (Vec::new(), before.and_then(|(conv, _, text)| Some((*conv, stamp_of(text)?))));
+    for stored @ (conv, seq, text) in run {
+        let frame = serde_json::from_str::<Delivery>(text).map_err(|_| "it cannot be read");
+        let before = std::mem::replace(&mut last, frame.as_ref().ok().map(|frame| (*conv, frame.stamp())));
+        let before = before.filter(|(other, _)| other == conv).map(|(_, stamp)| stamp);
+        if let Err(why) = frame.and_then(|frame| check_frame(stored, frame, before, relay, &mut known)) {
             findings.add(format!("frame {seq} of {conv}: {why}"));
         }
     }

@@ -1,0 +1,5 @@
+//! See [`odw_fuzz::evidence`].
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|text: &str| _ = odw_fuzz::evidence(text));
