@@ -74,7 +74,11 @@ pub fn documents(text: &str) -> bool {
     let Ok(json) = text.parse::<Json>() else { return false };
     let canonical = json.to_string();
     assert_eq!(canonical.parse::<Json>().expect("canonical JSON can be read").to_string(), canonical);
-    let (settles, _) = (read_settling(&text).is_ok_and(|terms| terms.is_some()), Product::read(Some(&json)));
+    // A product becomes terms once it has a deal's parties, size and price.
+    let party = || object! {"ed_pk": signer.public(), "evm": "0x00000000000000000000000000000000000000a1"};
+    let struck = object! {"conv": CONV, "deal_id": "0707070707070707:4", "instrument": "XAU-USD", "qty": 5, "price": 7, "buyer": party(), "seller": party()};
+    let _ = read_settling(&struck.merge(json.clone()).to_string());
+    let settles = json.get("schema").is_some() && Product::read(Some(&json)).is_ok();
     if json.fields("a document").is_err() {
         return false;
     }

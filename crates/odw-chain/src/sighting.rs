@@ -132,7 +132,7 @@ pub(crate) fn kinds() -> Vec<B256> {
 
 impl Log {
     /// Its wallets are left out: only the hirer has consented when an escrow is created.
-    fn of_a_task(&self) -> Option<(Milestone, B256, Option<Address>, Option<[Address; 2]>)> {
+    fn of_a_task(&self) -> Option<TaskFact> {
         let (event, party) = match TaskDealEvents::decode_raw_log(&self.topics, &self.data).ok()? {
             TaskDealEvents::DealCreated(log) => (Milestone::Funded, Some(log.partyA)),
             TaskDealEvents::DealAccepted(_) => (Milestone::Active, None),
@@ -173,3 +173,6 @@ impl Log {
         Some(Sighting { contract: self.address, ticket_hash, wallets, party, fact })
     }
 }
+
+/// The event, the ticket's hash, whom the log names, and the wallets that have consented.
+type TaskFact = (Milestone, B256, Option<Address>, Option<[Address; 2]>);

@@ -51,7 +51,8 @@ impl Verb {
         Self::NAMES[self as usize].1
     }
 
-    pub(crate) fn named(name: &str) -> Result<Self, JsonError> {
+    /// The verb with this name on the wire.
+    pub fn named(name: &str) -> Result<Self, JsonError> {
         let found = Self::NAMES.iter().find(|(_, known)| *known == name);
         found.map(|(verb, _)| *verb).ok_or_else(|| JsonError("`type` is not a known verb".into()))
     }

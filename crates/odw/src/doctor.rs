@@ -78,7 +78,7 @@ async fn relay_and_clock(profile: &Profile) -> [Finding; 2] {
     };
     let clock = match off {
         ..CLOCK_GOOD_WITHIN_MS => (Health::Ok, format!("within {off} ms of relay time")),
-        ..SKEW_MAX_MS => {
+        CLOCK_GOOD_WITHIN_MS..SKEW_MAX_MS => {
             (Health::Warn, format!("{} s off relay time, which quotes use instead; turn on NTP", off / 1000))
         }
         _ => (Health::Fail, format!("{} s off relay time, which skews an agent's day; turn on NTP", off / 1000)),

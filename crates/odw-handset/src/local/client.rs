@@ -52,9 +52,12 @@ impl Drop for Pipeline {
     }
 }
 
+/// A request's id, and its result.
+type Answer = (u64, Result<Reply, Error>);
+
 impl Connection {
     /// Splits it into its requests, and their answers as each finishes. Those end when the handset does.
-    pub fn pipeline(self) -> std::io::Result<(Pipeline, impl Iterator<Item = (u64, Result<Reply, Error>)>)> {
+    pub fn pipeline(self) -> std::io::Result<(Pipeline, impl Iterator<Item = Answer>)> {
         let read = |line: std::io::Result<String>| serde_json::from_str::<Response>(&line.ok()?).ok();
         Ok((
             Pipeline(self.stream()?),

@@ -19,9 +19,12 @@ const UNREAD_MAX_MESSAGES: usize = 256;
 const TALKS_MAX: usize = 256;
 const TALKS_MAX_PER_PEER: usize = 8;
 
-/// Each open talk's peer and queue. The queue's far end waits here until whoever rang learns the line's id.
+/// A talk's peer and queue. The queue's far end waits here until whoever rang learns the line's id.
+type Plug = (PublicKey, mpsc::Sender<Box<Event>>, Option<mpsc::Receiver<Box<Event>>>);
+
+/// The open talks.
 #[derive(Default)]
-pub struct Switchboard(HashMap<ConvId, (PublicKey, mpsc::Sender<Box<Event>>, Option<mpsc::Receiver<Box<Event>>>)>);
+pub struct Switchboard(HashMap<ConvId, Plug>);
 
 /// Dropping it hangs up.
 pub struct Talk {

@@ -1,7 +1,12 @@
 //! Who is listening: sockets and long polls, and what each may see.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 use odw_disk::DiskError;
 use odw_protocol::{

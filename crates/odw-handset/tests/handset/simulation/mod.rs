@@ -4,7 +4,7 @@
 //! frees the agent. In one run of four the relay lies to the agent too. Then the faults stop, and all must finish.
 //!
 //! `ODW_SEED` runs one seed, and shows each handset's inputs and outputs.
-//! `ODW_SEEDS` says how many to run instead of the quick set.
+//! `ODW_SEEDS` says how many to run, from that seed or from 0, instead of the quick set.
 
 mod hostile;
 mod judge;
@@ -28,9 +28,10 @@ use odw_relay::simulated::{Mishap, SimulatedRelay};
 use self::{hostile::Hostile, judge::Judge, traders::Trader};
 use crate::world::Dice;
 
-const QUICK_SEEDS: u64 = 300;
+const QUICK_SEEDS: u64 = 800;
 const START: Millis = 1_800_000_000_000;
-const STORMY_STEPS: usize = 160;
+/// Most storms are short, since the start of a line has its own faults. One in ten is long enough to reach the limits.
+const STORMY_STEPS: [u64; 2] = [40, 240];
 const CALM_MAX_STEPS: usize = 600;
 const AGENT: usize = 0;
 const DESK: usize = 1;
@@ -102,8 +103,9 @@ impl World {
     }
 
     fn trace(&self, who: usize, what: &dyn std::fmt::Debug) {
-        static IS_ALONE: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| std::env::var_os("ODW_SEED").is_some());
+        static IS_ALONE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            std::env::var_os("ODW_SEED").is_some() && std::env::var_os("ODW_SEEDS").is_none()
+        });
         if *IS_ALONE {
             println!("{} handset {who}: {what:?}", self.now - START);
         }
@@ -198,7 +200,7 @@ impl World {
 
     fn play(seed: u64) -> (Tally, Vec<String>) {
         let mut world = Self::new(seed);
-        (0..STORMY_STEPS).for_each(|_| world.step());
+        (0..STORMY_STEPS[usize::from(seed.is_multiple_of(10))]).for_each(|_| world.step());
         world.is_stormy = false;
         // Long enough for the slowest message, and the retry that it starts.
         let calm_from = world.now;
@@ -218,13 +220,21 @@ impl World {
 #[test]
 fn simulation_of_relay_and_handsets_under_faults_keeps_every_promise() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("ODW_SEED").map_or(0..number("ODW_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    let first = number("ODW_SEED");
+    let seeds =
+        first.unwrap_or(0)..first.unwrap_or(0) + number("ODW_SEEDS").or(first.map(|_| 1)).unwrap_or(QUICK_SEEDS);
     let (next, tally, failed) = (AtomicU64::new(seeds.start), Mutex::new(Tally::new()), Mutex::new(Vec::new()));
     let work = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|seed| seeds.contains(seed) && failed.lock().unwrap().len() < 5)
         {
-            match std::panic::catch_unwind(|| World::play(seed)) {
+            // A panic names its thread.
+            match std::thread::Builder::new()
+                .name(format!("ODW_SEED={seed}"))
+                .spawn(move || World::play(seed))
+                .unwrap()
+                .join()
+            {
                 Ok((counts, _)) => counts
                     .into_iter()
                     .for_each(|(name, count)| *tally.lock().unwrap().entry(name).or_default() += count),
