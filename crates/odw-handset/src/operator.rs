@@ -59,6 +59,21 @@ impl Grant {
 }
 
 /// A desk's profile, with its key unlocked.
+///
+/// ```no_run
+/// use odw_handset::{Grant, Handset, Operator, Profile, api::Instruct, policy::Limits};
+///
+/// # async fn hire() -> Result<(), Box<dyn std::error::Error>> {
+/// let desk = Profile::open(&Profile::locate("default")?)?;
+/// let (keys, home) = (desk.unlock(None)?, Operator::agents_folder(desk.folder()).join("bot"));
+/// let bands = [("XAU-USD".into(), "3200..3500".parse()?)].into();
+/// let limits = Limits { per_day_usd: 500_000.into(), bands, ..Limits::default() };
+/// let grant = Grant { instruments: vec!["XAU-USD".into()], per_deal_usd: 100_000.into(), lasts: 86_400_000, limits };
+/// let operator = Operator::new(desk.clone(), keys.key.clone())?;
+/// let (_agent, papers) = operator.new_agent("bot", &home, grant, None).await?;
+/// Handset::start(&desk, keys)?.request(Instruct { document: papers.into() }).await?;
+/// # Ok(()) }
+/// ```
 pub struct Operator {
     profile: Profile,
     key: SecretKey,

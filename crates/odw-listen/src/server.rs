@@ -32,6 +32,8 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
+use crate::window::customer;
+
 const PATIENCE: Duration = Duration::from_millis(REQUEST_MAX_MS);
 const HEAD_MAX_BYTES: usize = 32 * 1024;
 /// Each can hold a half-sent request. A WebSocket no longer counts once it is upgraded.
@@ -46,10 +48,7 @@ pub struct Tls(TlsAcceptor);
 impl Tls {
     /// Reads a certificate chain and a private key, both in PEM.
     pub fn load(chain: &Path, key: &Path) -> Result<Self, String> {
-        let read = |path: &Path| {
-            let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
-            Ok::<_, String>(odw_protocol::text::without_bom(&text).to_owned())
-        };
+        let read = |path: &Path| odw_disk::read_text(path).map_err(|error| error.to_string());
         let certificates = CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).collect::<Result<Vec<_>, _>>();
         let certificates = certificates
             .ok()
@@ -89,11 +88,12 @@ pub async fn serve(listener: TcpListener, routes: Router, tls: Option<Tls>, limi
         if open.len() > 2 * connections.len() + 64 {
             open.retain(|_, token| Arc::strong_count(token) > 1);
         }
-        let token = Arc::clone(open.entry(peer.ip()).or_default());
+        let token = Arc::clone(open.entry(customer(peer.ip())).or_default());
         if limits_addresses && Arc::strong_count(&token) > CONNECTIONS_MAX_PER_ADDRESS + 1 {
             continue;
         }
-        let (routes, tls, _) = (routes.clone(), tls.clone(), stream.set_nodelay(true));
+        let (routes, tls) = (routes.clone(), tls.clone());
+        let _ = stream.set_nodelay(true);
         // Ends the connection of a client that never reads its answers.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream)

@@ -72,6 +72,14 @@ pub enum Approach {
     Register,
 }
 
+/// What a limit counts an address as. One IPv6 customer holds a whole /64.
+pub(crate) fn customer(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}
+
 /// The limits on addresses.
 #[derive(Debug)]
 pub struct Edge(Mutex<Windows<(IpAddr, Approach)>>);
@@ -84,11 +92,6 @@ impl Edge {
 
     /// Counts an approach if it fits.
     pub fn admit(&self, address: IpAddr, approach: Approach, now: Millis) -> Result<(), Refusal> {
-        // One IPv6 customer holds a whole /64.
-        let address = match address.to_canonical() {
-            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
-            v4 => v4,
-        };
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).admit((address, approach), now)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).admit((customer(address), approach), now)
     }
 }

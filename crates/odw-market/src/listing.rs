@@ -125,7 +125,8 @@ impl Shared {
 
     /// What is left out stays as it was.
     pub(crate) async fn register(self: &Arc<Self>, login: &Login) -> Result<Address, MarketError> {
-        let old = self.trader(parse_address(&login.address).map_err(malformed)?);
+        let claimed = parse_address(&login.address).map_err(malformed)?;
+        let old = self.trader(claimed);
         let (old_words, old_dealer) = old.map(|old| (old.words, old.dealer)).unwrap_or_default();
         let unnamed = "Unnamed".into();
         let name = [login.name.as_ref(), Some(&old_words.name), login.code.as_ref(), Some(&unnamed)]
@@ -135,8 +136,7 @@ impl Shared {
         let words =
             words(name.map_or("", |name| name), login.description.as_ref().unwrap_or(&old_words.description), &[])?;
         // First, so that a refused code does not use the challenge up.
-        let dealer =
-            self.dealer(login.code.as_deref(), parse_address(&login.address).map_err(malformed)?).await?.or(old_dealer);
+        let dealer = self.dealer(login.code.as_deref(), claimed).await?.or(old_dealer);
         let wallet = self.authenticate(login).await?;
         let listing = Listing {
             kind: Kind::Trader,

@@ -38,7 +38,7 @@ pub async fn obtain(folder: Option<&Path>) -> Result<Files, MarketError> {
     let mut files = Files::default();
     for (content, (name, hash)) in files.iter_mut().zip(FILES) {
         let path = place.join(name);
-        // The other two are text, which a copy may have given other line ends.
+        // The JSON files in an operator's folder are text, which a copy may have given other line ends.
         let is_good = |bytes: &[u8]| {
             folder.is_some() && name.ends_with(".json") || const_hex::encode(Sha256::digest(bytes)) == hash
         };

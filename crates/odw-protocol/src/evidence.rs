@@ -17,6 +17,12 @@ const FORMAT: &str = "odw-deal";
 const VERSION: u32 = 1;
 
 /// A deal's evidence: its conversation from the CALL to the CONFIRM, with every frame as it was signed.
+///
+/// ```no_run
+/// let proof = odw_protocol::evidence::Evidence::parse(&std::fs::read_to_string("deal.odw")?)?.verify()?;
+/// println!("{} bought {} at {}, notarised by {}", proof.buyer.pk, proof.qty, proof.price, proof.relay_pk);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evidence {
     format: String,

@@ -103,6 +103,9 @@ pub struct Journal {
     appended: Vec<Value<'static>>,
 }
 
+/// The fact that marks a journal which must be restored before it is served.
+pub const IS_BACKUP: &str = "is_backup";
+
 impl Journal {
     pub fn open(place: &Place) -> Result<Self, DiskError> {
         Self::on(Sql::open(place, &SCHEMA)?)

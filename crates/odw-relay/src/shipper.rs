@@ -73,7 +73,7 @@ impl Progress {
         if !self.is_forked.swap(true, Ordering::Relaxed) {
             tracing::error!("{WENT_BACK}");
         }
-        journal.db.set_fact("is_backup", &true).and_then(|()| journal.db.commit())
+        journal.db.set_fact(crate::journal::IS_BACKUP, &true).and_then(|()| journal.db.commit())
     }
 
     pub fn raise_shipped(&self, id: LogId) {

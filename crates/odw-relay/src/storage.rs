@@ -81,7 +81,7 @@ impl Storage {
             return Err(StartError::WouldFork(format!("{} is missing though a record exists; {advice}", self.journal)));
         }
         let journal = Journal::open(&self.journal)?;
-        if journal.db.fact::<bool>("is_backup")? == Some(true) {
+        if journal.db.fact::<bool>(crate::journal::IS_BACKUP)? == Some(true) {
             return Err(StartError::WouldFork(format!(
                 "{} is a backup, has gone back in time, or is half restored; `odw relay restore` makes a relay from it",
                 self.journal

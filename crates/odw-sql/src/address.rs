@@ -35,9 +35,12 @@ impl FromStr for Url {
             }
         }
         let text = if rest.is_empty() { base.into() } else { format!("{base}?{}", rest.join("&")) };
-        let mut config: Config = text
-            .parse()
-            .map_err(|_| "that database URL cannot be read; write any @, / or ? in its password as %40, %2F or %3F")?;
+        // After a bare @, the rest of a password would be taken for the host, which is shown.
+        let mut config = text
+            .parse::<Config>()
+            .ok()
+            .filter(|_| base.matches('@').count() < 2)
+            .ok_or("that database URL cannot be read; write any @, / or ? in its password as %40, %2F or %3F")?;
         let is_here = |host: &Host| !matches!(host, Host::Tcp(name) if name != "localhost" && !name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
         let is_local = config.get_hosts().iter().all(is_here) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
         config.ssl_mode(match mode {
@@ -90,6 +93,12 @@ impl fmt::Debug for Url {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bare_at_sign_in_a_password_is_refused() {
+        assert!("postgres://u:top@secret@localhost/odw".parse::<Url>().is_err());
+        assert!("postgres://u:top%40secret@localhost/odw".parse::<Url>().is_ok());
+    }
 
     #[test]
     fn only_this_machine_is_reached_in_the_clear_unless_that_is_asked_for() {

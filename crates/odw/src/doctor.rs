@@ -1,4 +1,4 @@
-//! `odw doctor`: each thing that dealing relies on, tried for real. It signs nothing and changes nothing.
+//! `odw doctor`: each thing that dealing relies on, tried for real. It starts the handset if none is running.
 
 use std::{os::unix::fs::PermissionsExt, time::Instant};
 

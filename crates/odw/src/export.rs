@@ -103,9 +103,7 @@ pub fn run(export: Export, context: &Context) -> Result<(), Error> {
     export.check_is_free(path, &text)?;
     odw_disk::write_private(path, text.as_bytes(), true)?;
     let message = format!("Wrote {}. {}", path.display(), reply.message);
-    context.out.show(&json!({"outcome": "ok", "message": message, "file": path, "deal": reply.deal}), || {
-        vec![message.clone()]
-    });
+    context.out.say_with(&message, json!({"file": path, "deal": reply.deal}));
     Ok(())
 }
 
@@ -153,14 +151,12 @@ fn period(export: &Export, folder: &Path, handset: &mut Connection, context: &Co
             sheet.add(deals)
         },
     )?;
-    std::fs::rename(&unfinished, &index).map_err(|error| DiskError::at(&index, error))?;
+    odw_disk::rename(&unfinished, &index)?;
     drop(bar);
     let message = format!(
         "Deals written to {}: {count}. deals.csv lists them, and `odw verify` checks the folder.",
         folder.display()
     );
-    context.out.show(&json!({"outcome": "ok", "message": message, "folder": folder, "deals": count}), || {
-        vec![message.clone()]
-    });
+    context.out.say_with(&message, json!({"folder": folder, "deals": count}));
     Ok(())
 }

@@ -24,6 +24,13 @@ impl Printer {
         self.show(&json!({"outcome": "ok", "message": message}), || message.lines().map(Into::into).collect());
     }
 
+    /// Prints a sentence, which in JSON joins the members of `facts`.
+    pub fn say_with(self, message: &str, mut facts: serde_json::Value) {
+        facts["outcome"] = "ok".into();
+        facts["message"] = message.into();
+        self.show(&facts, || vec![message.to_owned()]);
+    }
+
     pub fn error(self, error: &Error) {
         if self.json {
             self.show(&json!({"outcome": "error", "code": error.code, "message": error.message}), Vec::new);

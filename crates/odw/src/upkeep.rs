@@ -35,7 +35,7 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, out: Printer) -> Result
         "Restored, and pub/revocations says so. Conversations closed: {closed}. Agents halted until their operators lift: \
          {halted}. Documents recovered from the record: {documents}. Repeat any suspension that is missing, then `odw relay serve`."
     );
-    out.show(&json!({"outcome": "ok", "message": message, "restored": restored}), || vec![message.clone()]);
+    out.say_with(&message, json!({"restored": restored}));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use odw_handset::{
     Error, Handset, Profile,
     api::{Figure, RequestSign, Span},
     settlement::required,
-    tasks::{Judge, Pattern, Verifier},
+    tasks::{Judge, Pattern, Verifier, spec_named},
 };
 use odw_protocol::Amount;
 use serde_json::json;
@@ -32,7 +32,7 @@ pub struct Serve {
     #[arg(long, value_name = "SYMBOL")]
     pay_in: Option<String>,
     /// The spec that you serve; any but CommandSpec needs --exec
-    #[arg(long, value_name = "ADDRESS", default_value = "CommandSpec", value_parser = Verifier::spec_named)]
+    #[arg(long, value_name = "ADDRESS", default_value = "CommandSpec", value_parser = spec_named)]
     spec: Address,
     /// An acceptance command that you will run on this machine; {} stands for one word that is no option or path
     #[arg(long, value_name = "COMMAND", required_unless_present = "exec")]
@@ -71,7 +71,7 @@ pub fn serve(serve: Serve, context: &Context) -> Result<(), Error> {
     crate::start_logging();
     block_on(async {
         let serving = line::serve(Handset::start_verifier(&profile, keys, verifier)?, &folder, None)?;
-        context.out.show(&json!({"outcome": "ok", "message": message, "address": wallet}), || vec![message.clone()]);
+        context.out.say_with(&message, json!({"address": wallet}));
         serving.await
     })
 }

@@ -86,8 +86,6 @@ fn linked(
 ) -> Result<(), Error> {
     line::reload(profile.folder(), passphrase)?;
     let message = format!("Wallet {address} is linked to {}. {advice}", profile.settings.code);
-    context
-        .out
-        .show(&json!({"outcome": "ok", "address": address.to_string(), "message": message}), || vec![message.clone()]);
+    context.out.say_with(&message, json!({"address": address.to_string()}));
     Ok(())
 }

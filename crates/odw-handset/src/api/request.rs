@@ -39,6 +39,14 @@ impl Order {
     }
 
     /// A request that is safe to repeat under `id`.
+    ///
+    /// ```
+    /// use odw_handset::api::{Mine, Order};
+    ///
+    /// let buy = Order::once("hedge-17", Mine::new("GOLD", "5".parse()?, "3,346".parse()?));
+    /// assert_eq!(buy.id.as_deref(), Some("hedge-17"));
+    /// # Ok::<(), odw_handset::Error>(())
+    /// ```
     pub fn once(id: impl Into<String>, request: impl Into<Request>) -> Self {
         Self { id: Some(id.into()), ..request.into().into() }
     }

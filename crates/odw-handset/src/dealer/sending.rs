@@ -101,6 +101,12 @@ impl Dealer {
         {
             line.hold_until = retry_at;
         }
+        if refused.verb == Verb::Off && reject.code == "clock_skew" && at == line.outbox.len() {
+            // The quote still stands. Relay time comes with the next ping, so the OFF is signed anew until it is taken.
+            line.hold_until = retry_at;
+            self.send(conv, Verb::Off, object! {}, None).expect("an OFF is short and never held back");
+            self.line(conv).outbox[at].was_refused = true;
+        }
         self.settle(conv, refused.frame.sig, Err(reject))
     }
 

@@ -16,6 +16,15 @@ use crate::{
 };
 
 /// One connection to a running handset.
+///
+/// ```no_run
+/// use odw_handset::{Profile, api::{Quote, Span}, local::Connection};
+///
+/// # fn quote() -> Result<(), Box<dyn std::error::Error>> {
+/// let mut handset = Connection::open(&Profile::locate("default")?)?.ok_or("`odw line start` starts it")?;
+/// handset.request(Quote::firm("ANNA", "3344.5/3345.5".parse()?, "5".parse()?, Span(5_000)))?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Connection(BufReader<UnixStream>);
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use odw_chain::{Address, At, QuoteScope, Treasury, command_spec, parse_address};
+use odw_chain::{Address, QuoteScope, Treasury, command_spec, parse_address};
 use odw_protocol::{
     State,
     terms::{TASK, VerifierQuote},
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Clerk, SIGN, locked,
-    quoting::{Inquiry, QUOTE_MAX_SECONDS, Response},
+    quoting::{Inquiry, QUOTE_MAX_SECONDS, Response, now_seconds},
     shelf::Note,
 };
 use crate::{
@@ -55,7 +55,7 @@ impl Offer {
 }
 
 /// A spec as it is typed: its address, or the name of the one that we ship.
-pub(super) fn spec_named(typed: &str) -> Result<Address, Error> {
+pub fn spec_named(typed: &str) -> Result<Address, Error> {
     if typed.trim().eq_ignore_ascii_case("CommandSpec") {
         Ok(command_spec())
     } else {
@@ -111,7 +111,7 @@ impl Clerk {
             return Err(Error::usage("a verifier's quote lasts from 10 minutes to 7 days"));
         }
         let token = chain.token(asked.pay_in.as_deref().unwrap_or(&chain.collateral).trim())?;
-        let now = chain.provider()?.block(At::Latest).await?.timestamp.max(odw_disk::wall_clock() / 1000);
+        let now = now_seconds(chain).await?;
         Ok(Inquiry {
             scope: QuoteScope { chain_id: chain.chain_id, treasury, token, params: asked.params.trim().into() },
             hirer: self.settings.linked_wallet()?,
@@ -205,6 +205,7 @@ impl Clerk {
                 let fits = |offer: &Offer| {
                     !offer.is_spent
                         && offer.scope == scope
+                        && offer.quote.spec == command_spec().to_string()
                         && offer.quote.worker == worker
                         && offer.quote.deadline > soon
                 };

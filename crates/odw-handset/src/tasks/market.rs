@@ -189,7 +189,8 @@ impl Clerk {
                 Err(Error::new("profile_exists", format!("this profile is already {code}; leave the code out")))
             }
             Request::Register(asked) => {
-                let how = if asked.description.is_some() { "registered and listed" } else { "registered" };
+                let is_listed = asked.description.as_ref().is_some_and(|text| !text.trim().is_empty());
+                let how = if is_listed { "registered and listed" } else { "registered" };
                 Ok(logged_in(how, market.register(asked).await?))
             }
             Request::RecoverToken(asked) => {

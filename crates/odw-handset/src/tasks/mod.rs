@@ -21,6 +21,7 @@ use std::{
 pub(crate) use docket::Docket;
 pub use files::FILE_MAX_BYTES;
 pub(crate) use hiring::Offer;
+pub use hiring::spec_named;
 pub use judge::{Judge, Pattern};
 pub use market::market_status;
 use odw_chain::Wallet;

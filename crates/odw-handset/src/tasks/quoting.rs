@@ -6,12 +6,21 @@ use odw_chain::{Address, At, Bytes, QuoteScope, parse_address};
 use odw_protocol::{Amount, PublicKey, terms::VerifierQuote};
 use serde::{Deserialize, Serialize};
 
-use super::{Clerk, Judge, Pattern, hiring::spec_named, shelf::Note, talk::Talk};
-use crate::{Error, settlement::required};
+use super::{Clerk, Judge, Pattern, shelf::Note, talk::Talk};
+use crate::{
+    Error,
+    settlement::{ChainSettings, required},
+};
 
 /// A quote cannot be withdrawn, so it is not given for long.
 pub const QUOTE_MAX_SECONDS: u64 = 7 * 86_400;
 const CLOCK_SLACK_SECONDS: u64 = 600;
+
+/// What a quote's deadline is counted from: the chain's time, or ours if that is later.
+pub async fn now_seconds(chain: &ChainSettings) -> Result<u64, Error> {
+    let head = chain.provider()?.block(At::Latest).await?;
+    Ok(head.timestamp.max(odw_disk::wall_clock() / 1000))
+}
 
 /// What a verifier offers.
 #[derive(Debug, Clone)]
@@ -31,11 +40,6 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Reads a spec's address, or `CommandSpec`.
-    pub fn spec_named(typed: &str) -> Result<Address, Error> {
-        spec_named(typed)
-    }
-
     pub(super) fn takes(&self, params: &str) -> bool {
         self.allowed.is_empty() && matches!(self.judge, Judge::Outside(_))
             || self.allowed.iter().any(|pattern| pattern.admits(params))
@@ -106,7 +110,7 @@ impl Clerk {
         let (chain, scope) = (required(self.settings.chain.as_ref())?, &inquiry.scope);
         let (verifier, wallet) =
             self.verifier.as_ref().zip(self.wallet.as_ref()).expect("only a verifier with a wallet picks up");
-        let now = chain.provider()?.block(At::Latest).await?.timestamp.max(odw_disk::wall_clock() / 1000);
+        let now = now_seconds(chain).await?;
         let calling = self.dealer(&caller.to_string()).await?.wallet.as_deref().map(parse_address).transpose()?;
         let commands =
             || verifier.allowed.iter().take(10).map(|pattern| format!("`{pattern}`")).collect::<Vec<_>>().join(", ");

@@ -156,7 +156,7 @@ impl Exchange {
         (cluster.node, cluster.read) = (node, db.value("SELECT max(id) FROM bulletin", &[])?.unwrap_or(0));
         (cluster.changes, cluster.touched, cluster.peers) = (vec![Change::Joined], HashMap::new(), BTreeSet::new());
         self.seats.clear();
-        if self.journal.db.fact("is_backup")? == Some(true) {
+        if self.journal.db.fact(crate::journal::IS_BACKUP)? == Some(true) {
             self.progress.fork(&self.journal)?;
         }
         self.catch_up(true)?;

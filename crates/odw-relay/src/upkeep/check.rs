@@ -163,7 +163,7 @@ fn check_journal(
             Some(_) => findings.add(format!("frame {} of {conv}: the journal and the record differ", entry.seq)),
             None => {
                 let before = newest.remove(&conv).filter(|(_, seq, _)| seq + 1 == entry.seq).map_or_else(
-                    || recorded(conv, entry.seq - 1).map(|text| text.map(|text| (conv, 0, text))),
+                    || recorded(conv, entry.seq.saturating_sub(1)).map(|text| text.map(|text| (conv, 0, text))),
                     |last| Ok(Some(last)),
                 )?;
                 check_run(before.as_ref(), std::slice::from_ref(&frame), relay, findings);

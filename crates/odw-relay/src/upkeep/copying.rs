@@ -52,7 +52,7 @@ pub fn back_up(storage: &Storage, folder: &Path, watch: Watch<'_>) -> Result<boo
         let marked = vacant(&copy.journal, &journal::SCHEMA)?;
         journal.copy_to(&marked, &journal::SCHEMA, watch)?;
         marked.write("DELETE FROM fact WHERE name = 'moving'", &[])?;
-        marked.set_fact("is_backup", &true).and_then(|()| marked.commit())?;
+        marked.set_fact(journal::IS_BACKUP, &true).and_then(|()| marked.commit())?;
         if Journal::on(marked)?.relay_key()?.is_none() {
             return Err(DiskError::at(storage.journal.to_string(), "no relay has used this journal").into());
         }

@@ -34,10 +34,12 @@ pub struct Restored {
 
 /// A record that has outlived the journal is kept, since it holds more than the backup's.
 fn unpack(backup: &Storage, storage: &Storage, watch: Watch<'_>) -> Result<(), StartError> {
-    let (old_journal, old_record) =
-        (existing(&backup.journal, &journal::SCHEMA)?, Record { db: existing(&backup.record, &record::SCHEMA)? });
+    let (old_journal, old_record) = (
+        Journal::on(existing(&backup.journal, &journal::SCHEMA)?)?,
+        Record { db: existing(&backup.record, &record::SCHEMA)? },
+    );
     let (journal, record) = (vacant(&storage.journal, &journal::SCHEMA)?, Record::open(&storage.record)?);
-    let notary = old_journal.rows("SELECT pk FROM relay", &[], |row| row.parsed(0))?.pop();
+    let notary = old_journal.relay_key()?;
     let key =
         KeyFile::read(if storage.key.exists() { &storage.key } else { &backup.key }).ok().map(|file| file.public());
     match key.filter(|_| key == notary) {
@@ -60,7 +62,7 @@ fn unpack(backup: &Storage, storage: &Storage, watch: Watch<'_>) -> Result<(), S
             storage.record
         )));
     }
-    Ok(old_journal.copy_to(&journal, &journal::SCHEMA, watch)?)
+    Ok(old_journal.db.copy_to(&journal, &journal::SCHEMA, watch)?)
 }
 
 /// Restores a stopped relay from a backup. With none, it takes the stores as they are: a journal that was put back by
@@ -87,7 +89,7 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     let key = storage.key_for(&journal)?;
     check_notary(&record, key.public())?;
     // Until this has finished, the journal must not be served.
-    journal.db.set_fact("is_backup", &true).and_then(|()| journal.db.commit())?;
+    journal.db.set_fact(journal::IS_BACKUP, &true).and_then(|()| journal.db.commit())?;
 
     let (progress, config) = (Arc::<Progress>::default(), Config::new(&storage.data));
     let mut exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress), None)?;
@@ -110,5 +112,5 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
 }
 
 fn forget_backup(journal: &Sql) -> Result<(), odw_disk::DiskError> {
-    journal.write("DELETE FROM fact WHERE name = 'is_backup'", &[])
+    journal.write("DELETE FROM fact WHERE name = ?1", odw_sql::values![journal::IS_BACKUP])
 }

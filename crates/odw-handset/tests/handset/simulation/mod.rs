@@ -253,6 +253,12 @@ fn simulation_of_relay_and_handsets_under_faults_keeps_every_promise() {
 }
 
 #[test]
+fn simulation_passes_the_seeds_that_once_failed() {
+    // An OFF that is refused for its time, with a quote of unknown fate behind it.
+    World::play(56_434);
+}
+
+#[test]
 fn simulation_replays_a_seed_exactly() {
     let seed = std::env::var("ODW_SEED").map_or(7, |seed| seed.parse().unwrap());
     assert_eq!(World::play(seed), World::play(seed));

@@ -156,9 +156,10 @@ impl World {
         let trader = &mut self.traders[who];
         let outcome = result.as_ref().map(|reply| reply.outcome);
         *self.tally.entry("refusal by a limit").or_default() += u64::from(outcome == Ok(Outcome::Refused));
-        if let Some(take) =
-            trader.awaited.remove(&ticket).expect("a request is answered once").map(|at| &mut trader.takes[at])
-        {
+        let asked = trader.awaited.remove(&ticket).expect("a request is answered once");
+        // A refusal is not stored, so a second copy that is still out may yet deal.
+        let is_last_word = outcome == Ok(Outcome::Dealt) || trader.awaited.values().all(|other| *other != asked);
+        if let Some(take) = asked.filter(|_| is_last_word).map(|at| &mut trader.takes[at]) {
             let known = outcome
                 .ok()
                 .filter(|outcome| *outcome != Outcome::Unknown)
