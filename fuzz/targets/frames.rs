@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| _ = odw_fuzz::frames(text));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    odw_fuzz::frames(text);
+});

@@ -92,5 +92,11 @@ pub async fn run() -> Result<()> {
         }
         println!("| `pub/{feed}` | {} |", cells.join(" | "));
     }
+    let read_board = |_| {
+        let began = Instant::now();
+        relay.page("GET", "/", "").map(|_| began.elapsed())
+    };
+    let (p50, p99) = percentiles((0..READS).map(read_board).collect::<Result<_>>()?);
+    println!("| The board | {p50:.1} / {p99:.1} ms | |");
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use odw_handset::{
+    Handset, Profile,
     api::{Call, Close, DealStatus, Deals, Mine, Outcome, Pickup, Quote, Reply, Request, Span},
     local::Connection,
 };
@@ -84,7 +85,7 @@ pub fn report(what: &str, times: Vec<Duration>) {
     println!("| {what} | p50 {p50:.2} ms, p99 {p99:.2} ms |");
 }
 
-pub fn run() -> Result<()> {
+pub async fn run() -> Result<()> {
     let relay = Server::relay()?;
     let (taker_desk, maker_desk) = (Desk::start(&relay, "TAKER")?, Desk::start(&relay, "MAKER")?);
     let (mut taker, mut maker) = (taker_desk.connect()?, maker_desk.connect()?);
@@ -139,6 +140,22 @@ pub fn run() -> Result<()> {
             "| One handset quoting on {LINES} {kind} lines, to another that checks and stores each | {mean:.0} quotes/s |"
         );
     }
+    taker_desk.command(&["line", "stop"])?;
+    deal_embedded(&taker_desk, &mut maker, conv).await
+}
+
+async fn deal_embedded(desk: &Desk, maker: &mut Connection, conv: ConvId) -> Result<()> {
+    let profile = Profile::open(&desk.home.join(desk.code.to_lowercase()))?;
+    let (taker, mut times) = (Handset::start(&profile, profile.unlock(None)?)?, Vec::new());
+    for _ in 0..DEALS {
+        requote(maker, conv)?;
+        let began = Instant::now();
+        let deal = taker.request(Mine::new(conv, "5".parse()?, "3346".parse()?)).await?.deal;
+        times.push(began.elapsed());
+        ensure!(deal.is_some_and(|deal| deal.status == DealStatus::Confirmed), "a deal was not confirmed");
+    }
+    report("`mine` in the SDK, from request to confirmed deal", times);
+    taker.stop().await;
     Ok(())
 }
 

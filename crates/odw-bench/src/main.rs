@@ -10,6 +10,7 @@ mod feeds;
 mod handset;
 mod load;
 mod nostr;
+mod polling;
 mod process;
 mod relay;
 mod stores;
@@ -25,7 +26,7 @@ enum Benchmark {
     /// The relay over WebSockets, beside any Nostr relays: closed loop, a realistic mix, and open loop
     Relay {
         /// How many conversations to run at once, after one alone; each figure is one run against a fresh relay
-        #[arg(long, value_delimiter = ',', default_value = "50,200,1000,4000")]
+        #[arg(long, value_delimiter = ',', default_value = "50,200,400,2000,4000")]
         conversations: Vec<usize>,
         /// A Nostr relay: a name, and a shell command that listens on 127.0.0.1:$PORT and keeps its data in $DIR
         #[arg(long, value_name = "NAME=COMMAND")]
@@ -38,6 +39,8 @@ enum Benchmark {
     Strain,
     /// `odw verify` and `odw relay check`
     Audit,
+    /// `POST /send` and long polls
+    Polling,
     /// One node, then three, on PostgreSQL
     Postgres {
         /// An empty database on this machine
@@ -58,13 +61,14 @@ async fn main() -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     match Benchmark::parse() {
         Benchmark::Relay { conversations, peer, chart } => relay::run(&conversations, &peer, chart.as_deref()).await,
+        Benchmark::Polling => polling::run().await,
         Benchmark::Strain => strain::run().await,
         Benchmark::Audit => audit::run().await,
         Benchmark::Postgres { url } => stores::postgres(&url).await,
         Benchmark::LongRecord => stores::long_record().await,
         Benchmark::Agent => agent::run(),
         Benchmark::Feeds => feeds::run().await,
-        Benchmark::Handset => handset::run(),
+        Benchmark::Handset => handset::run().await,
     }
 }
 

@@ -89,6 +89,10 @@ impl Server {
     }
 
     pub fn http(&self, method: &str, path: &str, body: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.page(method, path, body)?)?)
+    }
+
+    pub fn page(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let mut stream = TcpStream::connect(&self.address)?;
         stream.write_all(
             format!("{method} {path} HTTP/1.0\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
@@ -96,7 +100,7 @@ impl Server {
         let mut answer = String::new();
         stream.read_to_string(&mut answer)?;
         ensure!(answer.contains(" 200 OK"), "{path}: {answer}");
-        Ok(serde_json::from_str(answer.split_once("\r\n\r\n").context("no body")?.1)?)
+        Ok(answer.split_once("\r\n\r\n").context("no body")?.1.into())
     }
 
     /// User and system time, over all threads.

@@ -52,20 +52,19 @@ pub struct Entrant {
 }
 
 /// `command` starts a Nostr relay. With none, the relay is ours.
-async fn enter(name: &str, command: Option<&str>, counts: &[usize]) -> Result<Entrant> {
-    let (start, mut runs) = (|| command.map_or_else(Server::relay, Server::peer), Vec::new());
-    for &count in [1].iter().chain(counts) {
-        let server = start()?;
-        let figures = match command {
-            None => measure(&[&server], count, Traffic::Quotes, None).await,
-            Some(_) => {
-                drive(&[&server], nostr::lines(&server, count, (FRAMES / count).min(LINE_MAX_FRAMES)).await?, None)
-                    .await
-            }
-        };
-        runs.push(figures?.show(name));
+async fn lap(command: Option<&str>, count: usize) -> Result<Figures> {
+    let server = command.map_or_else(Server::relay, Server::peer)?;
+    match command {
+        None => measure(&[&server], count, Traffic::Quotes, None).await,
+        Some(_) => {
+            drive(&[&server], nostr::lines(&server, count, (FRAMES / count).min(LINE_MAX_FRAMES)).await?, None).await
+        }
     }
-    let server = start()?;
+}
+
+/// The first of its `runs` is of one conversation.
+async fn sum_up(name: &str, command: Option<&str>, runs: &[Figures]) -> Result<Entrant> {
+    let server = command.map_or_else(Server::relay, Server::peer)?;
     let empty_kb = server.resident_kb()?;
     let _held = match command {
         None => (wire::lines(&[&server], IDLE_LINES, 0, Traffic::Quotes).await?, Vec::new()),
@@ -83,7 +82,20 @@ async fn enter(name: &str, command: Option<&str>, counts: &[usize]) -> Result<En
 pub async fn run(counts: &[usize], peers: &[String], chart_file: Option<&Path>) -> Result<()> {
     let floor_us = signature_floor()?.as_secs_f64() * 1e6;
     println!("{}", Figures::HEAD);
-    let mut entrants = vec![enter("ODW", None, counts).await?];
+    let (mut field, mut entrants) = (vec![("ODW", None, Vec::new())], Vec::new());
+    for peer in peers {
+        let (name, command) = peer.split_once('=').context("a peer is NAME=COMMAND")?;
+        field.push((name, Some(command), Vec::new()));
+    }
+    // In turn, so that all meet the same drift in the machine's speed.
+    for &count in [1].iter().chain(counts) {
+        for (name, command, runs) in &mut field {
+            runs.push(lap(*command, count).await?.show(name));
+        }
+    }
+    for (name, command, runs) in &field {
+        entrants.push(sum_up(name, *command, runs).await?);
+    }
     let Figures { lines, per_second, .. } = entrants[0].peak;
     for (name, traffic, rate) in [
         ("ODW, the mix", Traffic::Mix, None),
@@ -91,10 +103,6 @@ pub async fn run(counts: &[usize], peers: &[String], chart_file: Option<&Path>) 
         ("ODW, the mix in that open loop", Traffic::Mix, Some(per_second / 2.0)),
     ] {
         measure(&[&Server::relay()?], lines, traffic, rate).await?.show(name);
-    }
-    for peer in peers {
-        let (name, command) = peer.split_once('=').context("a peer is NAME=COMMAND")?;
-        entrants.push(enter(name, Some(command), counts).await?);
     }
     println!(
         "\n| Relay | Peak frames/s | Least CPU per frame | One conversation, p50 / p99 | Memory per socket |\n|---|---|---|---|---|"

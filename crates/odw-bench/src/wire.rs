@@ -61,8 +61,8 @@ pub struct Talk {
     pub sockets: [Socket; 2],
     /// Each frame with its sender.
     pub script: VecDeque<(usize, Utf8Bytes)>,
-    keys: [SecretKey; 2],
-    conv: ConvId,
+    pub keys: [SecretKey; 2],
+    pub conv: ConvId,
     seal: Option<SealKey>,
     /// The place and chain value that the script's last frame will get.
     head: (Seq, ChainHash),
