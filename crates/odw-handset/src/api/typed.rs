@@ -159,8 +159,8 @@ impl FromStr for Span {
         };
         let millis = || {
             let amount: Amount = without_separators(number.trim()).ok()?.parse().ok()?;
-            u32::try_from(amount.units(9).ok()? / 1_000_000_000).ok()?; // Keeps every deadline far from overflow.
-            amount.times(unit_ms?.into()).ok()?.units(0).ok()?.try_into().ok()
+            let millis: Millis = amount.times(unit_ms?.into()).ok()?.units(0).ok()?.try_into().ok()?;
+            u32::try_from(millis / 1_000).ok().map(|_| millis) // Keeps every deadline far from overflow.
         };
         millis().map(Self).ok_or_else(|| Error::usage(format!("`{typed}` is not a time such as 5s, 500ms, 2m or 30d")))
     }
