@@ -43,7 +43,7 @@ impl Order {
     /// ```
     /// use odw_handset::api::{Mine, Order};
     ///
-    /// let buy = Order::once("hedge-17", Mine::new("GOLD", "5".parse()?, "3,346".parse()?));
+    /// let buy = Order::once("hedge-17", Mine::new("GOLD", "5".parse()?, "3,346.50".parse()?));
     /// assert_eq!(buy.id.as_deref(), Some("hedge-17"));
     /// # Ok::<(), odw_handset::Error>(())
     /// ```
