@@ -83,7 +83,7 @@ impl Dealer {
             self.line(conv).outbox[at].sent = false;
             return Ok(());
         }
-        let retry_at = self.now + RETRY_MS;
+        let (retry_at, now) = (self.now + RETRY_MS, self.relay_now());
         let line = self.line(conv);
         if reject.code == Refusal::Unavailable.code() {
             // A write that failed may still have reached the disk, so only the same bytes can settle its fate.
@@ -101,8 +101,9 @@ impl Dealer {
         {
             line.hold_until = retry_at;
         }
-        if refused.verb == Verb::Off && reject.code == "clock_skew" && at == line.outbox.len() {
-            // The quote still stands. Relay time comes with the next ping, so the OFF is signed anew until it is taken.
+        let may_stand = !line.is_closed() && (refused.verb == Verb::Off || line.may_be_quoting(now));
+        if reject.code == "clock_skew" && at == line.outbox.len() && may_stand {
+            // No quote is left standing on a wrong clock. Relay time comes with the next ping, and OFF goes until then.
             line.hold_until = retry_at;
             self.send(conv, Verb::Off, object! {}, None).expect("an OFF is short and never held back");
             self.line(conv).outbox[at].was_refused = true;

@@ -254,8 +254,10 @@ fn simulation_of_relay_and_handsets_under_faults_keeps_every_promise() {
 
 #[test]
 fn simulation_passes_the_seeds_that_once_failed() {
-    // An OFF that is refused for its time, with a quote of unknown fate behind it.
-    World::play(56_434);
+    // Frames that are refused for their time, with a quote of unknown fate before them.
+    for seed in [56_434, 60_969] {
+        World::play(seed);
+    }
 }
 
 #[test]
