@@ -48,7 +48,8 @@ async def test_a_flood_whose_refusals_are_never_read_is_cut_off(relay, public):
     with peer:
         peer.stop_reading()
         peer.writer.write(frame(TEXT, json.dumps(relay.hello(Key(), challenge)).encode()))
-        flood = asyncio.create_task(peer.pour(frame(TEXT, b"?") * 1000, 16 * MIB))
+        # The relay slows the flood first, so its queue takes a while to fill.
+        flood = asyncio.create_task(peer.pour(frame(TEXT, b"?") * 1000, 16 * MIB, stall_s=6 * PATIENCE_S))
         await deal(taker, maker, conv)
         assert await flood == "cut off"
     await deal(taker, maker, conv)

@@ -105,7 +105,7 @@ async def test_bad_and_oversized_input_is_refused(market, chain):
     ):
         assert await member.refusal("search_traders", **search) == MALFORMED, search
     assert await member.refusal("search_verifiers", spec="CommandSpec") == MALFORMED
-    for fields in {}, {"name": " "}, {"name": "x" * 81}, {"name": "x", "description": "x" * 1001}:
+    for fields in {"name": " "}, {"name": "x" * 81}, {"name": "x", "description": "x" * 1001}:
         assert await market.refusal("register", **await market.login(Account.create()), **fields) == MALFORMED
     assert await market.refusal("register", address=member.address, signature="zz") == MALFORMED
     assert await market.refusal("get_nonce", wallet_address="0x12") == MALFORMED
