@@ -37,6 +37,8 @@ impl Dealer {
     pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
         let open: Vec<_> =
             self.lines.values().filter(|line| !line.is_closed() && !line.is_service()).map(|line| line.conv).collect();
+        // A call that closed in this batch is not yet in the ledger.
+        self.lines.values().filter(|line| line.was_missed()).try_for_each(|line| self.ledger.save_line(line))?;
         let missed = self.ledger.missed_calls(MISSED_MAX_CALLS)?;
         let status = Status {
             code: self.settings.code.clone(),
