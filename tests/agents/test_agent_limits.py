@@ -3,9 +3,9 @@
 import time
 
 import pytest
-from client import now
+from client import eventually, now
 from client.agent import verbs, waiting
-from client.chain import collar, eventually
+from client.chain import collar
 
 OFFER = {"offer": 3345, "qty": 5, "ttl_s": 600}
 BUY = {"qty": 5, "max_price": 3346, "wait_s": 0}

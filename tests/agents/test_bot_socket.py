@@ -11,10 +11,8 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from client import odw_binary
+from client import PATIENCE_S, ROOT, odw_binary
 from client.agent import Mcp
-from client.chain import ROOT
-from client.line import PATIENCE_S
 
 
 @pytest.fixture

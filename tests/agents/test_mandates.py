@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from client import Key, now
+from client import Key, eventually, now
 from client.agent import verbs
-from client.chain import eventually
 
 
 async def test_an_agents_home_is_private_and_holds_no_key_of_the_operators(relay, anna, ada):

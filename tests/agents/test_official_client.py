@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 
 import jsonschema
-from client.chain import START, collar, eventually
+from client import PATIENCE_S, eventually
+from client.chain import START, collar
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 
@@ -85,7 +86,7 @@ async def test_a_counterparty_learns_of_a_revocation_during_the_call(anna, ada, 
     await ada.call(gold)
     await gold("quote", ada.code, "/3345", "--qty", 5, "--firm", "1m")
     await anna("agent", "revoke", "ada")
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE_S):
         while (run := await gold.begin("quote", ada.code, "/3345", "--qty", 5, "--firm", "1m")).code == 0:
             await asyncio.sleep(0.4)
     assert run.code == 3 and "revoked" in run.reply["message"]

@@ -5,9 +5,8 @@ import base64
 import json
 import os
 
+from client import PATIENCE_S, eventually
 from client.agent import verbs
-from client.chain import eventually
-from client.line import PATIENCE_S
 
 
 async def test_the_supervisor_sees_its_agents_lines_events_and_deals(anna, ada, gold):

@@ -11,7 +11,6 @@ import os
 import pty
 import random
 import select
-import socket
 import statistics
 import struct
 import subprocess
@@ -26,9 +25,8 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from client import Home, Line, Profile, Relay, firm, now, odw_binary  # noqa: E402
+from client import PATIENCE_S, Home, Line, Profile, Relay, firm, now, odw_binary  # noqa: E402
 from client.ledger import clone_deals  # noqa: E402
-from client.line import PATIENCE_S  # noqa: E402
 
 ROWS, COLUMNS = 50, 160
 QUOTE_EVERY_S = 0.34  # The relay allows 30 frames in 10 s.
@@ -80,17 +78,11 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def handset_pid(profile: Profile) -> int:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.connect(str(profile.folder / "line.sock"))
-        return int(struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
-
-
 def idle(profile: Profile) -> str:
     with desk(profile.home.env, profile.code) as screen:
         screen.until("LIVE")
         screen.watch(1)
-        pids = {"screen": screen.pid, "handset": handset_pid(profile)}
+        pids = {"screen": screen.pid, "handset": profile.pid}
         before = {name: cpu_seconds(pid) for name, pid in pids.items()}
         screen.watch(IDLE_S)
         used = {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}

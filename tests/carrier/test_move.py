@@ -57,7 +57,6 @@ async def test_a_move_that_was_cut_short_is_not_served_and_is_finished_by_repeat
 
 async def test_a_move_onto_another_carrier_is_refused_and_spoils_neither(relay, home, database, tmp_path):
     taker, maker, conv = await relay.pair()
-    (tmp_path / "other").mkdir()
     async with Relay(tmp_path / "other", stores=("--journal", database.url)) as other:
         relay.kill()
         run = await home.run("relay", "move", "--data", relay.data, *other.stores)

@@ -7,10 +7,8 @@ import resource
 import subprocess
 
 import pytest
-from client import Key, Relay, deal, firm
+from client import PATIENCE_S, Key, Relay, deal, firm, free_address
 from client.carrier import Carrier, probe, readiness
-from client.line import PATIENCE_S
-from client.relay import free_address
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 both = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)

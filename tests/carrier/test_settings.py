@@ -2,12 +2,10 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import aiohttp
 import pytest
-from client.line import PATIENCE_S
-from client.relay import free_address
+from client import PATIENCE_S, ROOT, free_address
 
 SECRET = "hunter2"
 LOCAL = 'data = "relay"\nlisten = "127.0.0.1:0"\n'
@@ -37,7 +35,7 @@ async def test_a_flag_beats_a_variable_which_beats_the_file(home, tmp_path):
 
 
 async def test_the_sample_file_serves(home, tmp_path):
-    sample, ports = Path(__file__).parents[2] / "deploy" / "relay.toml", ("--listen", "--metrics-listen")
+    sample, ports = ROOT / "deploy" / "relay.toml", ("--listen", "--metrics-listen")
     await status(home, "--config", sample, "--data", tmp_path, *(f"{flag}=127.0.0.1:0" for flag in ports))
 
 

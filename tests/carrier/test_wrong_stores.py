@@ -59,7 +59,6 @@ async def test_a_journal_that_went_back_stops_once_its_record_shows_that(relay, 
 
 
 async def test_another_relays_record_is_refused(relay, tmp_path):
-    (tmp_path / "other").mkdir()
     async with Relay(tmp_path / "other") as other:
         for each in (relay, other):
             await each.pair()

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import pytest
-from client import canonical, firm, new_conv
+from client import PATIENCE_S, canonical, firm, new_conv
 
 
 async def test_a_call_to_an_offline_callee_rings_on_connect(anna, bot):
@@ -31,7 +31,7 @@ async def test_two_readers_both_see_every_event_across_a_dropped_socket(home, pr
         if number == 10:
             await proxy.cut()
     for reader in readers:
-        events = [json.loads(await asyncio.wait_for(reader.stdout.readline(), 20)) for _ in range(20)]
+        events = [json.loads(await asyncio.wait_for(reader.stdout.readline(), PATIENCE_S)) for _ in range(20)]
         assert [event["untrusted_text"]["text"] for event in events] == [str(number) for number in range(20)]
 
 

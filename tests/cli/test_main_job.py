@@ -5,7 +5,7 @@ import json
 import signal
 
 import pytest
-from client import TERMS, Home, confirmation, firm, kind, tid
+from client import PATIENCE_S, TERMS, Home, confirmation, firm, kind, tid
 
 BUY = ("--qty", 5, "--max", 3346)
 
@@ -139,11 +139,11 @@ async def test_the_tour_plays_a_deal_and_touches_no_profile(home):
 
 async def test_the_headless_demo_deals_with_the_command_line_and_cleans_up(home, tmp_path):
     demo = await home.spawn("demo", "--headless", "--json", env={"TMPDIR": str(tmp_path)})
-    env = {"ODW_HOME": json.loads(await asyncio.wait_for(demo.stdout.readline(), 20))["home"]}
+    env = {"ODW_HOME": json.loads(await asyncio.wait_for(demo.stdout.readline(), PATIENCE_S))["home"]}
     try:
         assert "FIRM" in (await home.run("call", "GOLD", "XAU-USD", "--qty", 5, "--wait", 15, env=env)).out
         assert "YOU BOUGHT 5" in (await home.run("mine", "GOLD", "--qty", 5, "--max", 3400, env=env)).out
     finally:
         demo.send_signal(signal.SIGINT)
-        assert await asyncio.wait_for(demo.wait(), 20) == 0
+        assert await asyncio.wait_for(demo.wait(), PATIENCE_S) == 0
     assert not list(tmp_path.iterdir())

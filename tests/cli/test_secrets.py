@@ -7,7 +7,7 @@ import os
 import pty
 import termios
 
-from client import TERMS, Profile
+from client import PATIENCE_S, TERMS, Profile
 
 PASSPHRASE = "correct hörse battery"
 HOSTILE = "\x1b[2J\x1b]0;x\x07\x9b31m\u202e\u2066\r\nYOU BOUGHT"
@@ -21,7 +21,7 @@ async def at_a_terminal(home, args, *answers):
     screen, loop = bytearray(), asyncio.get_running_loop()
     loop.add_reader(ours, lambda: screen.extend(os.read(ours, 4096)))
     try:
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(PATIENCE_S):
             for prompt, answer in answers:
                 # Nothing announces that the echo has gone off.
                 while prompt.encode() not in screen or termios.tcgetattr(theirs)[3] & termios.ECHO:

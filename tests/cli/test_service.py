@@ -5,7 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
-from client import odw_binary
+from client import PATIENCE_S, odw_binary
 
 
 async def test_the_installed_unit_starts_the_handset(anna, tmp_path):
@@ -19,7 +19,7 @@ async def test_the_installed_unit_starts_the_handset(anna, tmp_path):
     socket = anna.folder / "line.sock"
     socket.unlink(missing_ok=True)
     service = await asyncio.create_subprocess_exec(*unit["ExecStart"], env=dict([unit["Environment"][0].split("=", 1)]))
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE_S):
         while not socket.exists():
             await asyncio.sleep(0.02)
         assert (await anna("status"))["status"]["connected"]

@@ -4,10 +4,15 @@ from .cli import Home, Profile, Run
 from .encoding import Json, canonical, new_conv, now, sha256, tid, verify
 from .keys import Key, seal, unseal
 from .line import TERMS, Line, confirmation, deal, firm
+from .process import ROOT, free_address, odw_binary
 from .proxy import Proxy, kind
-from .relay import Relay, odw_binary
+from .relay import Relay
+from .waiting import PATIENCE_S, POLL_S, eventually
 
 __all__ = [
+    "PATIENCE_S",
+    "POLL_S",
+    "ROOT",
     "TERMS",
     "Home",
     "Json",
@@ -20,7 +25,9 @@ __all__ = [
     "canonical",
     "confirmation",
     "deal",
+    "eventually",
     "firm",
+    "free_address",
     "kind",
     "new_conv",
     "now",

@@ -10,10 +10,10 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
-from .chain import eventually
 from .cli import Home, Profile, Run
 from .encoding import Json
-from .line import PATIENCE_S, Line
+from .line import Line
+from .waiting import PATIENCE_S, eventually
 
 GRANT: Json = {"instrument": "XAU-USD", "per_deal": "100k", "per_day": "1m", "band": "XAU-USD=3300..3400"}
 

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import shutil
 import sqlite3
-from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
 from .cli import Home, Run
 from .encoding import Json
-from .line import PATIENCE_S
 from .postgres import psql
-from .relay import POLL_S, Relay
-
-
-async def eventually(holds: Callable[[], Awaitable[object]]) -> None:
-    async with asyncio.timeout(PATIENCE_S):
-        while not await holds():
-            await asyncio.sleep(POLL_S)
+from .relay import Relay
+from .waiting import PATIENCE_S, eventually
 
 
 async def probe(relay: Relay, url: str) -> int:
@@ -29,11 +21,7 @@ async def probe(relay: Relay, url: str) -> int:
 
 async def readiness(relay: Relay, status: int = 200) -> None:
     """Waits until `/readyz` answers with this status."""
-
-    async def holds() -> bool:
-        return await probe(relay, relay.url + "/readyz") == status
-
-    await eventually(holds)
+    await eventually(lambda: probe(relay, relay.url + "/readyz"), lambda now: now == status)
 
 
 class Carrier:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import json
 import subprocess
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from eth_abi.abi import decode, encode
@@ -20,12 +17,9 @@ from eth_utils.crypto import keccak
 from .chain_services import Hermes, Provider
 from .cli import Profile
 from .encoding import Json
-from .line import PATIENCE_S
-from .relay import free_address
+from .process import ROOT, free_address
+from .waiting import PATIENCE_S, eventually
 
-T = TypeVar("T")
-
-ROOT = Path(__file__).parents[2]
 CHAIN_ID = 31337
 DEPLOYER = "0x4e59b44847b379578588920cA78FbF26c0B4956C"
 STRANGER = "0x" + "57" * 20
@@ -230,12 +224,3 @@ class Dealer(Profile):
                 return dict(found[0]["progress"]) if found and found[0] else {"next": ""}
 
             return await eventually(read, lambda now: saying in now["next"] and now | fields == now)
-
-
-async def eventually(read: Callable[[], Awaitable[T]], wanted: Callable[[T], object] = bool) -> T:
-    """Polls for what no event announces. A failure shows the last value."""
-    deadline = asyncio.get_running_loop().time() + PATIENCE_S
-    while not wanted(value := await read()):
-        assert asyncio.get_running_loop().time() < deadline, f"still {value}"
-        await asyncio.sleep(0.05)
-    return value

@@ -12,7 +12,7 @@ from aiohttp import web
 from eth_abi.abi import encode
 
 from .encoding import Json
-from .line import PATIENCE_S
+from .waiting import PATIENCE_S
 
 GOLD_FEED = "765d2ba906dbc32ca17cc11f5310a89e9ee1f6420508c63861f2f8ba4ee34bb2"
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import os
 import re
-import select
 import shutil
-import signal
 import socket
 import struct
 import tempfile
@@ -21,8 +18,8 @@ from typing import Any
 
 from .encoding import Json
 from .keys import Key
-from .line import PATIENCE_S
-from .relay import POLL_S, odw_binary
+from .process import clean_env, kill_detached, odw_binary
+from .waiting import PATIENCE_S, POLL_S
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Home:
     def __init__(self) -> None:
         # A socket's path is short, and pytest's folders are not.
         self.path = Path(tempfile.mkdtemp(prefix="odw-"))
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("ODW_")} | {"ODW_HOME": str(self.path)}
+        self.env = clean_env() | {"ODW_HOME": str(self.path)}
         self._processes: list[asyncio.subprocess.Process] = []
 
     async def __aenter__(self) -> Home:
@@ -116,14 +113,17 @@ class Profile:
         (key,) = (key for key in (Key(bytes.fromhex(seed)) for seed in found) if key.pk == self.pk)
         return key
 
-    async def kill(self) -> None:
-        """SIGKILLs the process that serves this profile's socket, if one does, and waits for its end."""
-        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+    @property
+    def pid(self) -> int:
+        """The process that serves this profile's socket. Raises `OSError` if none does."""
+        with socket.socket(socket.AF_UNIX) as probe:
             probe.connect(str(self.folder / "line.sock"))
-            pid, _, _ = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            with open(os.pidfd_open(pid), "rb", buffering=0) as handle:
-                os.kill(pid, signal.SIGKILL)
-                await asyncio.to_thread(select.select, [handle], [], [], PATIENCE_S)
+            return int(struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
+
+    async def kill(self) -> None:
+        """SIGKILLs the handset, if it is running, and waits for its end."""
+        with contextlib.suppress(OSError):
+            await kill_detached(self.pid)
 
     @contextlib.asynccontextmanager
     async def socket(self) -> AsyncIterator[Rpc]:

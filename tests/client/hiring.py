@@ -11,10 +11,10 @@ from eth_abi.abi import encode
 from eth_utils.crypto import keccak
 
 from .agent import Mcp
-from .chain import START, Chain, Contract, Dealer, eventually
+from .chain import START, Chain, Contract, Dealer
 from .cli import Profile
 from .encoding import Json
-from .line import PATIENCE_S
+from .waiting import PATIENCE_S, eventually
 
 TASK, CHECK, GOOD, BAD = "Write a note on gold", "grep -q gold", "gold is up\n", "silver is up\n"
 REWARD, FEE = 40, 2

@@ -12,12 +12,10 @@ import aiohttp
 
 from .encoding import Json, canonical, check_signatures, new_conv, now, tid
 from .keys import Key
+from .waiting import PATIENCE_S
 
 if TYPE_CHECKING:
     from .relay import Relay
-
-# Only a failing test waits this long, so it is generous to a busy machine.
-PATIENCE_S = 20
 
 TERMS: Json = {"schema": "freeform1", "instrument": "XAU-USD", "qty": 5, "price": 3345.0}
 

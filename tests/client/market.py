@@ -5,21 +5,20 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import os
 import sqlite3
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-import aiohttp
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
 
-from .chain import STRANGER, Chain, Contract, eventually, init_code
+from .chain import STRANGER, Chain, Contract, init_code
 from .chain_party import sign_text
 from .encoding import Json
-from .relay import odw_binary
+from .process import Server, odw_binary
+from .waiting import eventually
 
 START_PATIENCE_S = 600
 """The first start on a machine downloads the model."""
@@ -38,33 +37,21 @@ async def another_spec(chain: Chain) -> str:
     return to_checksum_address(receipt["contractAddress"])
 
 
-class Market:
+class Market(Server):
     """Follows `chain`, where each block is final at once and USDC counts, with no edge limit, unless a flag differs.
 
-    It takes a free port, and keeps that, its `data` folder and its `log` file across restarts.
+    It takes a free port, and keeps it across restarts.
     """
 
     def __init__(self, folder: Path, chain: Chain, *flags: object, env: dict[str, str] | None = None) -> None:
-        self.data, self.log, self.chain = folder / "market", folder / "market.log", chain
-        self.flags = [str(flag) for flag in flags]
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("ODW_")} | (env or {})
+        super().__init__(folder, "market")
+        self.chain, self.flags = chain, [str(flag) for flag in flags]
+        self.env |= env or {}
         self.url = ""
         self.process: asyncio.subprocess.Process | None = None
 
-    async def __aenter__(self) -> Market:
-        # A kept-alive connection would outlive a restart.
-        self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
-        try:
-            await self.start()
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _end(self) -> None:
         await self.kill()
-        await self.http.close()
-        assert "panicked" not in self.log.read_text(), self.log.read_text()
 
     async def start(self) -> None:
         """Raises `RuntimeError`, with all that the market said, if it does not start."""
@@ -78,7 +65,6 @@ class Market:
             "--edge-limit": "0",
         }
         flags = [word for pair in defaults.items() if pair[0] not in self.flags for word in pair] + self.flags
-        self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self.process = await asyncio.create_subprocess_exec(
                 odw_binary(), "--json", "market", "serve", *flags, stdin=DEVNULL, stdout=PIPE, stderr=log, env=self.env

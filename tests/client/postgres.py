@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .line import PATIENCE_S
-from .relay import POLL_S, free_address
+from .process import free_address
+from .waiting import PATIENCE_S, POLL_S
 
 HOW_TO_GET = "PostgreSQL was not found: run `apt-get install postgresql`, or put its `initdb` on the PATH"
 PASSWORD = "correct-horse-battery"

@@ -14,8 +14,8 @@ from aiohttp import web
 from yarl import URL
 
 from .encoding import Json
-from .line import PATIENCE_S
 from .relay import Relay
+from .waiting import PATIENCE_S
 
 Direction = Literal["up", "down"]
 """`up` is towards the relay."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
-import socket
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -14,51 +12,30 @@ import aiohttp
 
 from .encoding import Json, check_signatures, now, sha256
 from .keys import Key
-from .line import PATIENCE_S, Line
-
-POLL_S = 0.02
-
-
-def odw_binary() -> Path:
-    return Path(os.environ.get("ODW_BIN") or Path(__file__).parents[2] / "target" / "debug" / "odw").resolve()
+from .line import Line
+from .process import Server, free_address, odw_binary
+from .waiting import PATIENCE_S, POLL_S, eventually
 
 
-def free_address() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+class Relay(Server):
+    """Keeps its address across restarts, and `stores`, the flags that name its databases and its key.
 
-
-class Relay:
-    """Keeps its address, `data` folder and `log` file across restarts. The edge limit is off unless a flag sets it.
-
-    It also keeps `stores`, the flags that name its databases and its key.
+    The edge limit is off unless a flag sets it.
     """
 
     def __init__(self, folder: Path, *flags: str, stores: tuple[str, ...] = ()) -> None:
-        self.stores = stores
-        self.data, self.log, self.flags = folder / "relay", folder / "relay.log", flags
+        super().__init__(folder, "relay")
+        self.stores, self.flags = stores, flags
         self.address = free_address()
         self.url = f"http://{self.address}"
         self.pk = ""
         self.lines: list[Line] = []
         self.process: subprocess.Popen[bytes] | None = None
 
-    async def __aenter__(self) -> Relay:
-        # A kept-alive connection would outlive a restart.
-        self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
-        try:
-            await self.start()
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _end(self) -> None:
         self.kill()
         for line in self.lines:
             await line.close()
-        await self.http.close()
 
     def _command(self, address: str, flags: tuple[str, ...]) -> list[str]:
         edge = () if "--edge-limit" in flags else ("--edge-limit", "0")
@@ -72,8 +49,9 @@ class Relay:
     async def start(self, *flags: str) -> None:
         """Starts the relay with `flags`, or else with those that it last had."""
         self.flags = flags or self.flags
+        command = self._command(self.address, self.flags)
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self._command(self.address, self.flags), stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
         async with asyncio.timeout(PATIENCE_S):
             while self.process.poll() is None:
                 with contextlib.suppress(aiohttp.ClientConnectionError):
@@ -84,7 +62,8 @@ class Relay:
 
     def refuses_to_start(self, *flags: str) -> str:
         """Runs another relay on this data folder, expects it to fail, and returns what it said."""
-        run = subprocess.run(self._command(free_address(), flags), capture_output=True, text=True, timeout=PATIENCE_S)
+        command = self._command(free_address(), flags)
+        run = subprocess.run(command, capture_output=True, text=True, env=self.env, timeout=PATIENCE_S)
         assert run.returncode > 0 and "panicked" not in run.stderr, run
         return run.stderr
 
@@ -168,9 +147,7 @@ class Relay:
 
     async def shipped(self) -> None:
         """Waits until the record has caught up. No message announces that."""
-        async with asyncio.timeout(PATIENCE_S):
-            while (await self.read("/status"))["unshipped"]:
-                await asyncio.sleep(POLL_S)
+        await eventually(lambda: self.read("/status"), lambda status: not status["unshipped"])
 
     async def transcript(self, conv: str, key: Key) -> list[Json]:
         """The whole conversation, with its numbering, chain, times, signatures and receipts checked."""

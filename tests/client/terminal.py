@@ -5,18 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import select
 import shlex
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 from subprocess import PIPE
 
-from .chain import eventually
 from .cli import Home, Profile
-from .line import PATIENCE_S
-from .relay import POLL_S, odw_binary
+from .process import kill_detached, odw_binary
+from .waiting import PATIENCE_S, POLL_S, eventually
 
 # The screen takes faster keys for a paste, so these two pauses are part of the input.
 KEY_GAP_S = 0.008
@@ -51,9 +48,8 @@ class Terminal:
     async def __aexit__(self, *_: object) -> None:
         # A screen that outlived its test would start the handset again.
         if not self._read("after"):
-            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self.pid), "rb", buffering=0) as handle:
-                os.kill(self.pid, signal.SIGKILL)
-                await asyncio.to_thread(select.select, [handle], [], [], PATIENCE_S)
+            with contextlib.suppress(ProcessLookupError):
+                await kill_detached(self.pid)
         output = self.output
         await self.tmux("kill-server")
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -7,8 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from client import deal
-from client.chain import eventually
+from client import deal, eventually
 from client.cluster import Cluster
 
 

@@ -6,7 +6,7 @@ import random
 import time
 
 import pytest
-from client.chain import eventually
+from client import eventually
 from client.cluster import SEED, Cluster, Load
 
 CHAOS_S = float(os.environ.get("ODW_CHAOS_S") or 10)

@@ -5,8 +5,7 @@ import base64
 import os
 
 import pytest
-from client import Key, deal, firm, new_conv
-from client.chain import eventually
+from client import PATIENCE_S, Key, deal, eventually, firm, new_conv
 from client.keys import axe
 
 
@@ -77,7 +76,7 @@ async def test_long_polls_are_woken_from_another_node(nodes, across):
     polls = asyncio.gather(*(nodes[0].read(path + "30", maker.key) for path in paths))
     assert (await nodes[0].read(paths[0] + "0.2", maker.key))["rows"] == []
     said, rung = await taker.say(conv, "CHECKING"), await taker.ring(maker)
-    frames, inbox = await asyncio.wait_for(polls, 20)
+    frames, inbox = await asyncio.wait_for(polls, PATIENCE_S)
     assert (frames["rows"], [row["conv"] for row in inbox["rows"]]) == ([said], [rung])
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import aiohttp
 import pytest
-from client.chain import eventually
+from client import PATIENCE_S, eventually
 from client.chain_party import Party
 from client.chain_services import Provider
 from client.market import Market, task_deal
@@ -69,7 +69,7 @@ async def test_a_deposed_watcher_does_not_undo_the_work_of_the_next(database, cl
     await shows(party, ticket, ACTIVE[:2])
     providers[0].gate.clear()
     await party.chain.mine(1)
-    await asyncio.wait_for(providers[0].kept.wait(), 20)
+    await asyncio.wait_for(providers[0].kept.wait(), PATIENCE_S)
     database.cut_off_leader()
     await party.send("fund", ticket)
     await shows(party, ticket, ACTIVE[:3])

@@ -4,9 +4,7 @@ from pathlib import Path
 from subprocess import DEVNULL, STDOUT
 
 import pytest
-from client import Home, odw_binary
-from client.chain import ROOT, eventually
-from client.line import PATIENCE_S
+from client import PATIENCE_S, ROOT, Home, eventually, odw_binary
 
 
 def block(page: str, heading: str, number: int = 0) -> list[str]:

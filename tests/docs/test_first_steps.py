@@ -4,10 +4,10 @@ import asyncio
 import json
 import re
 
-from client.chain import ROOT, START, Contract, eventually
+from client import ROOT, eventually, free_address
+from client.chain import START, Contract
 from client.hiring import GOOD, REWARD
 from client.market import Market
-from client.relay import free_address
 from docs.conftest import block, commands
 from settlement.conftest import chain  # noqa: F401
 

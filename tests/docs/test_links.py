@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from client.chain import ROOT
+from client import ROOT
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]

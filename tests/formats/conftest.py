@@ -40,7 +40,6 @@ async def relay(sample):
     """Today's relay, on the sample's data."""
     async with Relay(sample) as running:
         yield running
-    assert "panicked" not in running.log.read_text()
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from client import Key, Profile, Relay, sha256
-from client.carrier import Carrier, eventually
+from client import Key, Profile, Relay, eventually, sha256
+from client.carrier import Carrier
 from client.encoding import check_signatures
 from client.market import Market
 from eth_account import Account

@@ -8,10 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from client import Relay
-from client.line import PATIENCE_S
+from client import PATIENCE_S, Relay, free_address
 from client.market import Market
-from client.relay import free_address
 from limits.rough import Target, cap
 from settlement.conftest import chain  # noqa: F401
 
@@ -32,7 +30,6 @@ async def relay(home):
         cap(running.process.pid, "relay")
         yield running
         assert running.process.poll() is None, running.log.read_text()
-    assert "panicked" not in running.log.read_text()
 
 
 @pytest.fixture

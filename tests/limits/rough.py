@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from client.line import PATIENCE_S
+from client import PATIENCE_S
 
 KIB, MIB = 1 << 10, 1 << 20
 CAPS_MIB = {"relay": 64, "handset": 16, "mcp": 64, "mcp with a thread for each call": 512, "demo": 64, "market": 256}

@@ -5,8 +5,7 @@ import contextlib
 import json
 
 import pytest
-from client import Key, deal
-from client.line import PATIENCE_S
+from client import PATIENCE_S, Key, deal
 from limits.rough import CONTINUATION, KIB, MIB, NESTED, PING, TEXT, frame
 
 

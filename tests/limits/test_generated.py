@@ -11,8 +11,7 @@ import os
 
 import requests
 import schemathesis
-from client import deal, now
-from client.line import PATIENCE_S
+from client import PATIENCE_S, deal, now
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode

@@ -8,8 +8,7 @@ import resource
 from dataclasses import replace
 
 import pytest
-from client import Key, deal
-from client.line import PATIENCE_S
+from client import PATIENCE_S, Key, deal
 from limits.rough import KIB, NESTED, TEXT, Target, descriptors, frame, head
 
 CROWD = 200

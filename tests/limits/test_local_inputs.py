@@ -5,8 +5,8 @@ import contextlib
 import json
 
 import pytest
+from client import PATIENCE_S
 from client.agent import Mcp
-from client.line import PATIENCE_S
 from limits.rough import KIB, MIB, NESTED, Peer, Target, cap
 
 

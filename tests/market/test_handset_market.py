@@ -96,7 +96,6 @@ async def test_an_agent_is_listed_under_its_own_code(market, anna):
 
 
 async def test_a_desk_on_another_relay_can_still_search(market, home, tmp_path):
-    (tmp_path / "other").mkdir()
     async with Relay(tmp_path / "other") as other:
         far = await home.init("FAR", other.url)
         await far("market", "register", "--market", market.url)

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from client.chain import eventually
+from client import eventually
 from client.market import NOBODY, Market, task_deal
 
 NONCES = itertools.count(1)

@@ -3,9 +3,8 @@
 import asyncio
 from urllib.parse import quote
 
-from client import Key, now
+from client import Key, eventually, now
 from client.agent import Mcp
-from client.chain import eventually
 from client.keys import axe
 
 

@@ -1,8 +1,7 @@
 """The public board in headless Chromium, and the OpenAPI description."""
 
-from client import Key, deal
+from client import PATIENCE_S, Key, deal
 from client.keys import axe
-from client.line import PATIENCE_S
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 from playwright.async_api import expect

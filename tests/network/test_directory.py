@@ -4,9 +4,9 @@ import asyncio
 import json
 
 import pytest
-from client import TERMS, Key, deal
+from client import TERMS, Key, deal, eventually
 from client.agent import Mcp
-from client.chain import Chain, eventually
+from client.chain import Chain
 from client.chain_party import Party
 from client.relay import Relay
 

@@ -1,8 +1,7 @@
 """Handsets behind a proxy that refuses WebSockets."""
 
 import pytest
-from client import Proxy, firm, now
-from client.chain import eventually
+from client import Proxy, eventually, firm, now
 from client.sealed import buy
 
 

@@ -4,8 +4,8 @@ import base64
 import json
 
 import pytest
-from client import Relay, unseal
-from client.chain import Chain, collar, eventually
+from client import Relay, eventually, unseal
+from client.chain import Chain, collar
 from client.chain_party import body
 from client.sealed import SealedEnd, buy
 from cryptography.exceptions import InvalidTag

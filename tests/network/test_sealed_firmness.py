@@ -4,8 +4,7 @@ import json
 import re
 
 import pytest
-from client import Key, firm, now, seal, sha256
-from client.chain import eventually
+from client import Key, eventually, firm, now, seal, sha256
 from client.chain_party import body
 from client.sealed import SealedEnd
 

@@ -3,8 +3,7 @@
 import shutil
 
 import pytest
-from client import Profile
-from client.chain import eventually
+from client import Profile, eventually
 
 LOCKED = {"ODW_PASSPHRASE": "correct hörse battery"}
 

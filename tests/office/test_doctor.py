@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from client import Key
-from client.chain import eventually
+from client import Key, eventually
 from client.market import task_deal
 
 

@@ -2,9 +2,9 @@
 
 import json
 
-from client import Key
+from client import Key, eventually
 from client.agent import verbs
-from client.chain import collar, eventually
+from client.chain import collar
 from client.keys import axe
 from client.ledger import clone_deals
 from client.terminal import Terminal

@@ -1,8 +1,8 @@
 """`odw desk --supervise`."""
 
 import pytest
+from client import eventually
 from client.agent import verbs, waiting
-from client.chain import eventually
 from client.terminal import Terminal
 
 PASSPHRASE = "correct hörse battery"

@@ -6,8 +6,7 @@ import subprocess
 import unicodedata
 
 import pytest
-from client import Key
-from client.chain import eventually
+from client import Key, eventually
 from client.keys import axe
 
 HOSTILE = "\x1b[2J\x1b]2;owned\x07\x9b31m\u202e\u2066\r\n"

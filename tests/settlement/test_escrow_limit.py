@@ -2,7 +2,8 @@
 
 from decimal import Decimal
 
-from client.chain import START, collar, eventually
+from client import eventually
+from client.chain import START, collar
 
 
 async def limit(dealer, amount):

@@ -1,7 +1,8 @@
 """The keeper finishes the job and pays once, whatever happens to it or to its provider."""
 
 import pytest
-from client.chain import START, eventually
+from client import eventually
+from client.chain import START
 
 STEPS = ["approve", "openAndFund", "settle", "claim"]
 

@@ -1,8 +1,8 @@
 """The relay reports what the chain shows of a deal: all of it, and nothing else."""
 
 import pytest
-from client import Key, new_conv, seal, tid
-from client.chain import CHAIN_ID, EXPIRY, STRANGER, Contract, artifact, eventually, init_code
+from client import Key, eventually, new_conv, seal, tid
+from client.chain import CHAIN_ID, EXPIRY, STRANGER, Contract, artifact, init_code
 from client.chain_party import Party, Ticket
 from client.market import task_deal
 from client.record import recorded

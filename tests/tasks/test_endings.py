@@ -1,6 +1,7 @@
 """Two agents on MCP reach each of a task's endings, and the money goes where the rules say."""
 
-from client.chain import Contract, eventually
+from client import eventually
+from client.chain import Contract
 from client.hiring import BAD, CHECK, FEE, GOOD, REWARD, TASK, Job, allow, guide_of
 from client.market import NOBODY
 from eth_utils import keccak

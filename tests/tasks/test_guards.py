@@ -1,6 +1,6 @@
 """The keeper never pays unasked, and never lets its owner's silence cost it."""
 
-from client.chain import eventually
+from client import eventually
 from client.hiring import BAD, FEE, GOOD, REWARD, units
 from eth_utils import keccak
 

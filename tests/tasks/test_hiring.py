@@ -3,7 +3,7 @@
 import json
 
 import jsonschema
-from client.chain import eventually
+from client import eventually
 from client.hiring import CHECK, FEE, GOOD, REWARD, TASK, guide_of
 
 

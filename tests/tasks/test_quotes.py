@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from client.chain import STRANGER, Contract, eventually
+from client import eventually
+from client.chain import STRANGER, Contract
 from client.hiring import CHECK, FEE, REWARD, TASK, allow, units
 
 TREASURY = "0x" + "77" * 20

@@ -5,13 +5,13 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from client import TERMS, Key, Relay, confirmation, deal, firm
+from client import PATIENCE_S, TERMS, Key, Relay, confirmation, deal, firm
 from client.record import recorded
 
 
 @contextmanager
 def write_locked(path):
-    with closing(sqlite3.connect(path, isolation_level=None, timeout=20)) as database:
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=PATIENCE_S)) as database:
         database.execute("BEGIN EXCLUSIVE")
         yield
 
@@ -94,7 +94,7 @@ async def test_sigterm_closes_the_sockets_and_loses_nothing(relay):
     deals = [await deal(taker, maker, conv)]
     relay.process.terminate()
     await taker.closed()
-    relay.process.wait(20)
+    relay.process.wait(PATIENCE_S)
     await relay.start()
     await assert_record_is_complete(relay, taker, conv, deals)
 
@@ -193,7 +193,6 @@ async def test_a_second_relay_on_the_same_folder_is_refused(relay):
 
 async def test_a_named_key_is_created_and_no_other_opens_the_journal(relay, tmp_path):
     other_key, missing = tmp_path / "other.key", tmp_path / "missing.key"
-    (tmp_path / "other").mkdir()
     async with Relay(tmp_path / "other", "--key", str(other_key)) as other:
         assert other_key.is_file() and other.pk != relay.pk
     relay_pk = relay.pk

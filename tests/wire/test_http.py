@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from client import Key, deal, firm, new_conv, now
+from client import PATIENCE_S, Key, deal, firm, new_conv, now
 
 
 async def test_status_publishes_the_key_the_time_and_the_terms(relay):
@@ -109,7 +109,7 @@ async def test_a_transcript_poll_waits_for_a_frame_and_two_readers_both_get_it(r
     await maker.ring(taker)  # Another conversation's frame must not end the wait.
     assert await relay.read(path + "0.2", taker.key) == {"rows": [], "next": None}
     quote = await maker.say(conv, "QUOTE", firm())
-    assert await asyncio.wait_for(polls, 20) == [{"rows": [quote], "next": None}] * 2
+    assert await asyncio.wait_for(polls, PATIENCE_S) == [{"rows": [quote], "next": None}] * 2
     assert await taker.hears("QUOTE") == quote
 
 
@@ -132,7 +132,10 @@ async def test_an_inbox_poll_waits_for_a_call_and_two_readers_both_get_it(relay)
     await taker.say(conv, "CHECKING")
     assert (await relay.read(path + "0.2", maker.key))["rows"] == []
     new = await taker.ring(maker)
-    assert [[row["conv"] for row in page["rows"]] for page in await asyncio.wait_for(polls, 20)] == [[new], [new]]
+    assert [[row["conv"] for row in page["rows"]] for page in await asyncio.wait_for(polls, PATIENCE_S)] == [
+        [new],
+        [new],
+    ]
     assert (await maker.next("frame", conv=new))["seq"] == 1
 
 

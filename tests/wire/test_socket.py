@@ -1,7 +1,7 @@
 """The hello, delivery, resume, sync, presence and `drop_quotes`."""
 
 import pytest
-from client import Key, deal, firm, new_conv
+from client import PATIENCE_S, Key, deal, firm, new_conv
 
 
 async def test_the_challenge_comes_first_with_a_fresh_nonce(relay):
@@ -29,8 +29,10 @@ async def test_a_failed_hello_closes_the_socket(relay, fault):
         "no hello": {"op": "resume", "conv": new_conv(), "after": 0},
     }[fault]
     await ws.send_json(hello)
-    assert (await ws.receive_json(timeout=20))["code"] == ("malformed" if fault == "no hello" else "bad_signature")
-    await ws.receive(timeout=20)
+    assert (await ws.receive_json(timeout=PATIENCE_S))["code"] == (
+        "malformed" if fault == "no hello" else "bad_signature"
+    )
+    await ws.receive(timeout=PATIENCE_S)
     assert ws.closed
 
 
