@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("client")
 
 from client import Home, Line, Profile, Proxy, Relay  # noqa: E402
+from client.chain import Chain  # noqa: E402
 from client.postgres import HOW_TO_GET, Database, Postgres, programs  # noqa: E402
 
 ON_BOTH_DATABASES = (
@@ -21,13 +22,15 @@ ON_BOTH_DATABASES = (
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "relay_flags(*flags): extra flags for the `relay` fixture's `odw relay serve`")
+    config.addinivalue_line("markers", "both_databases: it runs on both, though `ON_BOTH_DATABASES` lacks its file")
     config.addinivalue_line("markers", "sqlite_only: it handles SQLite's files, or has nothing to do with storage")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     test = metafunc.definition
     is_listed = any(test.path.is_relative_to(Path(__file__).parent / part) for part in ON_BOTH_DATABASES)
-    if is_listed and "stores" in metafunc.fixturenames and not test.get_closest_marker("sqlite_only"):
+    is_wanted = test.get_closest_marker("both_databases") or (is_listed and not test.get_closest_marker("sqlite_only"))
+    if is_wanted and "stores" in metafunc.fixturenames:
         metafunc.parametrize("stores", ["sqlite", "postgres"], indirect=True)
 
 
@@ -75,6 +78,12 @@ async def relay(request: pytest.FixtureRequest, tmp_path: Path, stores: tuple[st
 async def home() -> AsyncIterator[Home]:
     async with Home() as made:
         yield made
+
+
+@pytest.fixture
+async def chain() -> AsyncIterator[Chain]:
+    async with Chain() as running:
+        yield running
 
 
 @pytest.fixture

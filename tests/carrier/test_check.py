@@ -6,10 +6,8 @@ import json
 import pytest
 from client import Relay, deal
 
-both = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)
 
-
-@both
+@pytest.mark.both_databases
 @pytest.mark.relay_flags("--rate-limit", "0")
 async def test_a_backup_under_load_is_sound_and_holds_all_that_came_before_it(relay, carrier, home):
     pairs, is_done = [await relay.pair() for _ in range(3)], asyncio.Event()
@@ -51,7 +49,7 @@ async def test_a_mistyped_folder_is_not_taken_for_an_empty_relay(home, tmp_path,
     assert run.code > 0 and "typo" in run.err and not list(tmp_path.iterdir())
 
 
-@both
+@pytest.mark.both_databases
 async def test_check_finds_each_kind_of_damage(relay, carrier):
     taker, maker, conv = await relay.pair()
     await deal(taker, maker, conv)

@@ -11,8 +11,6 @@ from client import PATIENCE_S, Key, Relay, deal, firm, free_address
 from client.carrier import Carrier, probe, readiness
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-both = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)
-
 
 def certify(folder, name, *options):
     key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key")
@@ -48,7 +46,7 @@ async def test_handsets_deal_over_tls_and_only_with_a_certificate_that_they_trus
     assert (await anna("mine", "GOLD", "--qty", 5, "--max", 3346))["deal"]["status"] == "confirmed"
 
 
-@both
+@pytest.mark.both_databases
 async def test_metrics_are_served_only_on_their_own_port(relay):
     private = free_address()
     relay.kill()
@@ -84,7 +82,7 @@ async def test_the_public_port_takes_no_order_even_under_the_relays_own_key(rela
     assert (relay.data / "admin.sock").stat().st_mode & 0o077 == 0 or relay.data.stat().st_mode & 0o077 == 0
 
 
-@both
+@pytest.mark.both_databases
 @pytest.mark.relay_flags("--log-json", "--json", "--drain", "10m")
 async def test_a_draining_relay_is_unready_deals_on_and_logs_no_secret(relay, carrier):
     taker, maker, conv = await relay.pair()
@@ -116,7 +114,7 @@ FULL = """CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     CREATE TRIGGER no_room BEFORE INSERT ON fact EXECUTE FUNCTION no_room()"""
 
 
-@both
+@pytest.mark.both_databases
 async def test_a_full_disk_refuses_loses_nothing_and_recovers(tmp_path, home, stores):
     async with LimitedRelay(tmp_path, "--rate-limit", "0", stores=stores) as relay:
         carrier, (taker, maker, conv) = Carrier(relay, home), await relay.pair()

@@ -30,6 +30,8 @@ START = 100_000
 _soon = datetime.now(UTC).replace(hour=15, minute=0, second=0, microsecond=0) + timedelta(days=2)
 EXPIRY = int((_soon + timedelta(days=(2 - _soon.weekday()) % 7)).timestamp())
 """A Wednesday, when gold trades, in seconds."""
+VOID_AT = EXPIRY + 30 * 86_400 + 1
+"""The first second at which an unsettled collar can be voided."""
 
 
 def terms(**settings: object) -> list[str]:

@@ -8,7 +8,6 @@ from client import PATIENCE_S, eventually
 from client.chain_party import Party
 from client.chain_services import Provider
 from client.market import Market, task_deal
-from settlement.conftest import chain  # noqa: F401
 from settlement.test_watcher import ACTIVE, feed, shows, ticket  # noqa: F401
 
 # ruff: noqa: F811

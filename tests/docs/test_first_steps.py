@@ -9,7 +9,6 @@ from client.chain import START, Contract
 from client.hiring import GOOD, REWARD
 from client.market import Market
 from docs.conftest import block, commands
-from settlement.conftest import chain  # noqa: F401
 
 SAMPLE_RELAY, SAMPLE_DEAL = "127.0.0.1:7720", "9f3c21ab"
 
@@ -67,7 +66,7 @@ async def test_a_carriers_first_relay(reader):
     assert json.loads(await reader(f"odw --json relay status {SAMPLE_RELAY}"))["relay_pk"] in await reader(status)
 
 
-async def test_joining_and_searching_a_market(reader, relay, home, chain, tmp_path):  # noqa: F811
+async def test_joining_and_searching_a_market(reader, relay, home, chain, tmp_path):
     await Contract(chain, "CommandSpec").deploy()
     await home.init("ANNA", relay.url)
     async with Market(tmp_path, chain, "--relay", relay.url) as market:
@@ -76,7 +75,7 @@ async def test_joining_and_searching_a_market(reader, relay, home, chain, tmp_pa
     assert "Lingua" in traders
 
 
-async def test_a_verifier_serves_and_a_task_is_hired_delivered_and_paid(reader, relay, home, chain):  # noqa: F811
+async def test_a_verifier_serves_and_a_task_is_hired_delivered_and_paid(reader, relay, home, chain):
     anna, bob, judge = [await chain.equip(await home.init(code, relay.url)) for code in ("ANNA", "BOB", "JUDGE")]
     reader.fills["ADDRESS"] = judge.address
     for command in commands("docs/tasks.md", "Setting up"):

@@ -11,7 +11,6 @@ from client.encoding import check_signatures
 from client.market import Market
 from eth_account import Account
 from formats.conftest import PASSPHRASE, SAMPLES, copy, edit
-from settlement.conftest import chain  # noqa: F401
 
 EVER = ("--from", "2020-01-01", "--to", "2199-12-31")
 
@@ -167,7 +166,7 @@ async def test_a_relay_backup_restores(home, sample, expected, tmp_path):
 
 
 @samples_with("market")
-async def test_a_market_keeps_its_listings_and_a_task_store_its_token(sample, relay, home, chain):  # noqa: F811
+async def test_a_market_keeps_its_listings_and_a_task_store_its_token(sample, relay, home, chain):
     tokens, later = sample / "market/market.db", 2**52
     sql(tokens, "UPDATE token SET expires_at = ?", later)
     issued = sql(tokens, "SELECT * FROM token")

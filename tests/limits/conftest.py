@@ -11,7 +11,6 @@ import pytest
 from client import PATIENCE_S, Relay, free_address
 from client.market import Market
 from limits.rough import Target, cap
-from settlement.conftest import chain  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +32,7 @@ async def relay(home):
 
 
 @pytest.fixture
-async def market(chain, tmp_path):  # noqa: F811
+async def market(chain, tmp_path):
     async with Market(tmp_path, chain) as running:
         cap(running.process.pid, "market")
         yield running

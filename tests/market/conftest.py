@@ -6,11 +6,10 @@ from client import Home, Profile, Relay
 from client.agent import Mcp
 from client.chain import Chain, Contract
 from client.market import Market
-from settlement.conftest import chain  # noqa: F401
 
 
 @pytest.fixture
-async def market(chain: Chain, relay: Relay, tmp_path: Path) -> AsyncIterator[Market]:  # noqa: F811
+async def market(chain: Chain, relay: Relay, tmp_path: Path) -> AsyncIterator[Market]:
     async with Market(tmp_path, chain, "--relay", relay.url) as running:
         yield running
 

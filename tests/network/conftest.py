@@ -1,17 +1,10 @@
 import shutil
-from collections.abc import AsyncIterator
 
 import pytest
+from agents.conftest import ada, hire  # noqa: F401
 from client import Line, Profile, Relay
-from client.agent import Agent, hired
 from client.sealed import SealedEnd
 from playwright.async_api import async_playwright
-
-
-@pytest.fixture
-async def ada(anna: Profile) -> AsyncIterator[Agent]:
-    async with hired(anna, "ada") as agent:
-        yield agent
 
 
 @pytest.fixture

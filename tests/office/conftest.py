@@ -1,5 +1,5 @@
 import pytest
-from agents.conftest import ada, chain, hire  # noqa: F401
+from agents.conftest import ada, hire  # noqa: F401
 from client import Json, Profile
 from network.conftest import page  # noqa: F401
 

@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator
 
 import pytest
-from agents.conftest import ada, chain, hire  # noqa: F401
+from agents.conftest import ada, hire  # noqa: F401
 from client import Line, Profile
 from client.terminal import Terminal
 

@@ -9,12 +9,6 @@ from client.chain_services import Provider
 
 
 @pytest.fixture
-async def chain() -> AsyncIterator[Chain]:
-    async with Chain() as running:
-        yield running
-
-
-@pytest.fixture
 async def provider(chain: Chain) -> Provider:
     """ANNA's way to the chain."""
     return await chain.provider()
@@ -49,3 +43,12 @@ async def gold(chain: Chain, relay: Relay, home: Home) -> Dealer:
 async def party(chain: Chain, bot: Line) -> Party:
     """A seller in Python, as desk BOT."""
     return await Party(chain, bot).join()
+
+
+@pytest.fixture
+async def tid(anna: Dealer, party: Party) -> str:
+    """A collar that both have funded, whose seller will do nothing more."""
+    await party.approve()
+    tid = (await party.sell(anna)).tid
+    await anna.progress(tid, stage="ACTIVE")
+    return tid

@@ -1,18 +1,6 @@
 """Our money comes back with no help from the other side."""
 
-import pytest
-from client.chain import EXPIRY, START, collar
-
-VOID_AT = EXPIRY + 30 * 86_400 + 1
-
-
-@pytest.fixture
-async def tid(anna, party):
-    """A collar that both have funded, whose seller will do nothing more."""
-    await party.approve()
-    tid = (await party.sell(anna)).tid
-    await anna.progress(tid, stage="ACTIVE")
-    return tid
+from client.chain import EXPIRY, START, VOID_AT, collar
 
 
 async def test_a_deal_that_they_do_not_fund_is_cancelled_and_refunded(chain, relay, anna, gold):

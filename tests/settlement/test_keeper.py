@@ -52,10 +52,7 @@ async def test_money_does_not_wait_for_a_provider_that_serves_no_logs(chain, pro
     assert await chain.balance(anna.address) == START + 275
 
 
-async def test_a_claim_that_is_reorganised_away_is_sent_again(chain, anna, party):
-    await party.approve()
-    tid = (await party.sell(anna)).tid
-    await anna.progress(tid, stage="ACTIVE")
+async def test_a_claim_that_is_reorganised_away_is_sent_again(chain, anna, tid):
     await chain.expire(3400)
     await anna.progress(tid, stage="CLAIMED", done=True)
     await chain.rpc("anvil_reorg", 1, [])

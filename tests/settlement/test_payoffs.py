@@ -54,10 +54,7 @@ async def test_the_submitter_opens_the_deal(chain, anna, gold, contract, submitt
     assert await chain.sender_of(opened["tx"]) == (anna if submitter == "buyer" else gold).address
 
 
-async def test_with_no_price_at_expiry_the_next_tick_settles(chain, anna, party):
-    await party.approve()
-    tid = (await party.sell(anna)).tid
-    await anna.progress(tid, stage="ACTIVE")
+async def test_with_no_price_at_expiry_the_next_tick_settles(chain, anna, tid):
     chain.hermes.ticks[EXPIRY - 1] = 3200
     await chain.warp(EXPIRY + 7200)
     await anna.progress(tid, "no price since expiry", stage="ACTIVE")

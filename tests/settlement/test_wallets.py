@@ -74,10 +74,8 @@ async def test_a_hardware_wallets_recovery_byte_of_0_or_1_is_understood(relay, b
     assert (await listed(relay, bare.pk))["sig_evm"] == signature
 
 
-async def test_linking_another_wallet_does_not_strand_a_funded_deal(chain, anna, party):
-    await party.approve()
-    tid, outside = (await party.sell(anna)).tid, Account.create()
-    await anna.progress(tid, stage="ACTIVE")
+async def test_linking_another_wallet_does_not_strand_a_funded_deal(chain, anna, tid):
+    outside = Account.create()
     text = (await anna("wallet", "link", "--address", outside.address))["message_to_sign"]
     # It may refuse, or go on keeping the deal with the stored wallet.
     await anna.run("wallet", "link", "--address", outside.address, "--signature", sign_text(outside, text))

@@ -7,7 +7,7 @@ from client.agent import Mcp, hired
 from client.chain import Chain, Contract
 from client.hiring import Hand, Job, Verifier, allow
 from client.market import task_deal
-from settlement.conftest import chain, party  # noqa: F401
+from settlement.conftest import party  # noqa: F401
 
 GRANT = {"instrument": "TASK-USDC", "band": "TASK-USDC=1..100", "escrow": "USDC=100"}
 
@@ -16,7 +16,7 @@ Employ = Callable[..., Awaitable[Hand]]
 
 
 @pytest.fixture
-async def enlist(chain: Chain, relay: Relay, home: Home) -> Enlist:  # noqa: F811
+async def enlist(chain: Chain, relay: Relay, home: Home) -> Enlist:
     """Makes desks with funded wallets, on a chain that has the task contracts."""
     await Contract(chain, "CommandSpec").deploy()
     await task_deal(chain)
@@ -34,7 +34,7 @@ async def judge(enlist: Enlist) -> Verifier:
 
 
 @pytest.fixture
-async def desks(chain: Chain, enlist: Enlist, judge: Verifier) -> Job:  # noqa: F811
+async def desks(chain: Chain, enlist: Enlist, judge: Verifier) -> Job:
     """ANNA hires GOLD, each on its own profile."""
 
     async def make(code: str) -> Hand:
@@ -47,7 +47,7 @@ async def desks(chain: Chain, enlist: Enlist, judge: Verifier) -> Job:  # noqa: 
 
 
 @pytest.fixture
-async def operator(chain: Chain, relay: Relay, home: Home, judge: Verifier) -> Profile:  # noqa: F811
+async def operator(chain: Chain, relay: Relay, home: Home, judge: Verifier) -> Profile:
     desk = await home.init("FIRM", relay.url)
     await chain.configure(desk)
     await allow(desk, judge)
@@ -55,7 +55,7 @@ async def operator(chain: Chain, relay: Relay, home: Home, judge: Verifier) -> P
 
 
 @pytest.fixture
-async def employ(chain: Chain, operator: Profile) -> AsyncIterator[Employ]:  # noqa: F811
+async def employ(chain: Chain, operator: Profile) -> AsyncIterator[Employ]:
     """Makes agents for the operator, with funded wallets."""
     async with contextlib.AsyncExitStack() as stack:
 
@@ -69,6 +69,6 @@ async def employ(chain: Chain, operator: Profile) -> AsyncIterator[Employ]:  # n
 
 
 @pytest.fixture
-async def job(chain: Chain, employ: Employ, judge: Verifier) -> Job:  # noqa: F811
+async def job(chain: Chain, employ: Employ, judge: Verifier) -> Job:
     """Agent ada hires agent bob."""
     return Job(chain, await employ("ada"), await employ("bob"), judge)
