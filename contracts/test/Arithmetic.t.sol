@@ -6,9 +6,9 @@ import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {PythErrors} from "@pythnetwork/pyth-sdk-solidity/PythErrors.sol";
 import {CollarMath} from "../src/CollarMath.sol";
 import {CollarTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
-contract ArithmeticTest is Base {
+contract ArithmeticTest is DealingBase {
     using SafeCast for uint256;
 
     uint128 private constant MAX = type(uint128).max;

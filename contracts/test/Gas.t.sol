@@ -3,12 +3,12 @@ pragma solidity 0.8.39;
 
 import {ICollar} from "../src/ICollar.sol";
 import {CollarTicket, SwapTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
 /// Each call is its own transaction, with cold storage, the 21,000 base and calldata.
 /// The figures are recorded in snapshots/GasTest.json.
 /// forge-config: default.isolate = true
-contract GasTest is Base {
+contract GasTest is DealingBase {
     uint256 private constant SWAP_MAX_GAS = 100_000;
     uint256 private constant COLLAR_MAX_GAS = 330_000;
 

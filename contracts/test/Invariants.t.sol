@@ -5,17 +5,13 @@ import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {PracticeToken} from "../practice/PracticeToken.sol";
 import {ICollar} from "../src/ICollar.sol";
 import {CollarTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
+import {Stepped} from "./Stepped.sol";
 
 /// Three dealers share one deployment, in two tokens. The `step` functions are called in any order, on any deal,
 /// whether or not they apply to it. What each deal took and paid is measured from token balances.
-contract InvariantsTest is Base {
+contract InvariantsTest is DealingBase, Stepped {
     using SafeCast for uint256;
-
-    struct FuzzSelector {
-        address addr;
-        bytes4[] selectors;
-    }
 
     struct Booked {
         CollarTicket ticket;
@@ -34,13 +30,8 @@ contract InvariantsTest is Base {
         stepOpen(0, 0, true);
     }
 
-    function targetContracts() external view returns (address[] memory targets) {
-        targets = new address[](1);
-        targets[0] = address(this);
-    }
-
-    function targetSelectors() external view returns (FuzzSelector[] memory targets) {
-        bytes4[] memory steps = new bytes4[](8);
+    function _steps() internal pure override returns (bytes4[] memory steps) {
+        steps = new bytes4[](8);
         steps[0] = this.stepOpen.selector;
         steps[1] = this.stepFund.selector;
         steps[2] = this.stepOpenAndFund.selector;
@@ -49,8 +40,6 @@ contract InvariantsTest is Base {
         steps[5] = this.stepTimeOut.selector;
         steps[6] = this.stepClaim.selector;
         steps[7] = this.stepWait.selector;
-        targets = new FuzzSelector[](1);
-        targets[0] = FuzzSelector({addr: address(this), selectors: steps});
     }
 
     function invariant_escrow_is_what_is_owed_and_payouts_equal_deposits() public view {

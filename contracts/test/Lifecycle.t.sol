@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 pragma solidity 0.8.39;
 
-import {MessageHashUtils} from "@openzeppelin/contracts/utils/cryptography/MessageHashUtils.sol";
 import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.sol";
 import {PythErrors} from "@pythnetwork/pyth-sdk-solidity/PythErrors.sol";
 import {BadSignature, FundingClosed} from "../src/Errors.sol";
 import {ICollar} from "../src/ICollar.sol";
 import {CollarTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
 /// Everything after opening, run against each collar template.
-abstract contract Lifecycle is Base {
+abstract contract Lifecycle is DealingBase {
     ICollar internal collar;
     bytes32 internal ticketHash;
 
@@ -287,11 +286,7 @@ abstract contract Lifecycle is Base {
     /// Also withdraws the buyer's approval, so that only the permit can fund.
     function _buyersPermit() private returns (uint8, bytes32, bytes32) {
         _approve(address(usd), buyer, address(collar), 0);
-        bytes32 permit = VM.eip712HashStruct(
-            "Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)",
-            abi.encode(buyer, collar, 725e6, 0, FUND_BY)
-        );
-        return VM.sign(BUYER_KEY, MessageHashUtils.toTypedDataHash(usd.DOMAIN_SEPARATOR(), permit));
+        return _signPermit(usd, BUYER_KEY, address(collar), 725e6, FUND_BY);
     }
 
     function _assertRefused(bytes[] memory update) private {

@@ -8,9 +8,9 @@ import {CollarDealV2} from "../src/CollarDealV2.sol";
 import {FundingClosed, InvalidAmounts, InvalidParties, InvalidTimes, TidUsed, WrongDecimals} from "../src/Errors.sol";
 import {ICollar} from "../src/ICollar.sol";
 import {CollarTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
-contract OpeningTest is Base {
+contract OpeningTest is DealingBase {
     function test_open_announces_the_deal_and_moves_no_money() public {
         CollarTicket memory ticket = _collar();
         (bytes memory sigBuyer, bytes memory sigSeller) = _bothSign(pool.ticketDigest(ticket));

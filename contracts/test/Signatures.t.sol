@@ -7,9 +7,9 @@ import {BadSignature} from "../src/Errors.sol";
 import {ICollar} from "../src/ICollar.sol";
 import {SwapDeal} from "../src/SwapDeal.sol";
 import {CollarTicket, SwapTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
-contract SignaturesTest is Base {
+contract SignaturesTest is DealingBase {
     string private constant COLLAR_TYPE = "CollarTicket(bytes32 tid,bytes32 transcriptHash,address buyer,"
         "address seller,address token,uint8 tokenDecimals,address oracle,bytes32 feedId,uint128 qty,uint128 price,"
         "uint128 strikeLow,uint128 strikeHigh,uint64 expiry,uint64 fundBy)";
@@ -171,19 +171,4 @@ contract SignaturesTest is Base {
         (bool ok,) = target.call(data);
         VM.assertTrue(ok);
     }
-
-    function _digest(string memory name, address verifier, bytes32 structHash) private view returns (bytes32) {
-        bytes32 domain = VM.eip712HashStruct(
-            "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)",
-            abi.encode(Domain({name: name, version: "1", chainId: block.chainid, verifyingContract: verifier}))
-        );
-        return keccak256(abi.encodePacked(hex"1901", domain, structHash));
-    }
-}
-
-struct Domain {
-    string name;
-    string version;
-    uint256 chainId;
-    address verifyingContract;
 }

@@ -5,9 +5,9 @@ import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.so
 import {FundingClosed, InvalidAmounts, InvalidParties, SameToken, TidUsed} from "../src/Errors.sol";
 import {SwapDeal} from "../src/SwapDeal.sol";
 import {SwapTicket} from "../src/Tickets.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
-contract SwapTest is Base {
+contract SwapTest is DealingBase {
     function testFuzz_both_legs_move_exactly(uint256 baseAmount, uint256 quoteAmount) public {
         SwapTicket memory ticket = _swap();
         ticket.baseAmount = _within(baseAmount, 1, WEALTH);

@@ -2,7 +2,6 @@
 pragma solidity 0.8.39;
 
 import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.sol";
-import {MessageHashUtils} from "@openzeppelin/contracts/utils/cryptography/MessageHashUtils.sol";
 import {PracticeWallet} from "../practice/PracticeWallet.sol";
 import {BadSignature, InexactTransfer, InvalidAmounts, InvalidParties, InvalidTimes} from "../src/Errors.sol";
 import {IDeal} from "../src/IDeal.sol";
@@ -24,16 +23,12 @@ contract TaskTest is TaskBase {
                 abi.encode(task)
             )
         );
-        bytes32 domain = VM.eip712HashStruct(
-            "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)",
-            bytes.concat(abi.encode(32), abi.encode("ODW TaskDeal", "1", block.chainid, escrow))
-        );
         bytes32 quote = VM.eip712HashStruct(
             "VerifierQuote(address verifier,address hirer,address worker,address spec,bytes32 paramsHash,"
             "address token,uint256 fee,uint64 deadline,uint64 nonce)",
             abi.encode(verifier, hirer, worker, task.spec, task.paramsHash, usd, VERIFIER_FEE, START, 7)
         );
-        VM.assertEq(escrow.quoteDigest(task, START, 7), MessageHashUtils.toTypedDataHash(domain, quote));
+        VM.assertEq(escrow.quoteDigest(task, START, 7), _digest("ODW TaskDeal", address(escrow), quote));
         VM.assertEq(task.paramsHash, keccak256(abi.encode("sort -c")));
     }
 
@@ -351,7 +346,7 @@ contract TaskTest is TaskBase {
 
     function testFuzz_a_permit_works_even_if_sent_ahead(bool ahead) public {
         _allow(0);
-        TaskDeal.Permit memory permit = _permit(BUYER_KEY, REWARD + PROTOCOL_FEE, ahead);
+        TaskDeal.Permit memory permit = _permit(HIRER_KEY, REWARD + PROTOCOL_FEE, ahead);
         _send(hirer, abi.encodeCall(TaskDeal.createDealWithPermit, (task, quoteDeadline, quoteNonce, _quote(), permit)));
         _do(worker, Action.Accept);
         _do(worker, Action.Claim);
@@ -361,19 +356,15 @@ contract TaskTest is TaskBase {
             abi.encodeCall(TaskDeal.requestVerificationWithPermit, (task, permit)),
             abi.encodeWithSelector(IERC20Errors.ERC20InsufficientAllowance.selector, escrow, 0, VERIFIER_FEE)
         );
-        permit = _permit(SELLER_KEY, VERIFIER_FEE, ahead);
+        permit = _permit(WORKER_KEY, VERIFIER_FEE, ahead);
         _send(worker, abi.encodeCall(TaskDeal.requestVerificationWithPermit, (task, permit)));
         VM.assertEq(_held(address(escrow)), REWARD + PROTOCOL_FEE + VERIFIER_FEE);
     }
 
     function _permit(uint256 key, uint256 value, bool spend) private returns (TaskDeal.Permit memory p) {
-        address owner = VM.addr(key);
-        bytes32 typeHash =
-            keccak256("Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)");
-        bytes32 hash = keccak256(abi.encode(typeHash, owner, escrow, value, usd.nonces(owner), START));
         (p.value, p.deadline) = (value, START);
-        (p.v, p.r, p.s) = VM.sign(key, MessageHashUtils.toTypedDataHash(usd.DOMAIN_SEPARATOR(), hash));
-        if (spend) usd.permit(owner, address(escrow), value, START, p.v, p.r, p.s);
+        (p.v, p.r, p.s) = _signPermit(usd, key, address(escrow), value, START);
+        if (spend) usd.permit(VM.addr(key), address(escrow), value, START, p.v, p.r, p.s);
     }
 
     function _useAwkward() private returns (AwkwardToken token) {

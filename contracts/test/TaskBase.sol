@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 pragma solidity 0.8.39;
 
-import {PracticeDeployer} from "../practice/PracticeDeployer.sol";
 import {PracticeToken} from "../practice/PracticeToken.sol";
 import {CommandSpec} from "../src/CommandSpec.sol";
 import {TaskDeal} from "../src/TaskDeal.sol";
@@ -28,6 +27,8 @@ abstract contract TaskBase is Base {
     }
 
     uint256 internal constant ACTIONS = 14;
+    uint256 internal constant HIRER_KEY = 0xB0B;
+    uint256 internal constant WORKER_KEY = 0x5A11;
     uint256 internal constant VERIFIER_KEY = 0xC4EC;
     address internal constant TREASURY = 0x000000000000000000000000000000000000dEaD;
     uint256 internal constant REWARD = 100e6;
@@ -36,17 +37,17 @@ abstract contract TaskBase is Base {
     uint256 internal constant SPLIT = 30e6;
     bytes32 internal constant DELIVERABLE = keccak256("deliverable");
 
-    address internal hirer = buyer;
-    address internal worker = seller;
+    address internal hirer = VM.addr(HIRER_KEY);
+    address internal worker = VM.addr(WORKER_KEY);
     address internal verifier = VM.addr(VERIFIER_KEY);
+    PracticeToken internal usd;
     TaskDeal internal escrow;
     TaskTicket internal task;
     uint64 internal quoteDeadline = START + 5 minutes;
     uint64 internal quoteNonce = 0x9e3779b97f4a7c15;
 
     function setUp() public virtual override {
-        VM.warp(START);
-        VM.etch(DEPLOYER, type(PracticeDeployer).runtimeCode);
+        super.setUp();
         usd = new PracticeToken("Dollar", "USD", 6);
         CommandSpec spec = CommandSpec(_deploy(type(CommandSpec).creationCode));
         task = TaskTicket({

@@ -4,16 +4,12 @@ pragma solidity 0.8.39;
 import {PracticeToken} from "../practice/PracticeToken.sol";
 import {TaskDeal} from "../src/TaskDeal.sol";
 import {TaskTicket} from "../src/TaskTickets.sol";
+import {Stepped} from "./Stepped.sol";
 import {TaskBase} from "./TaskBase.sol";
 
 /// Several deals share one deployment, in two tokens, with the parties in either role. The `step` functions are
 /// called in any order. What each deal took and paid is measured from token balances.
-contract TaskInvariantsTest is TaskBase {
-    struct FuzzSelector {
-        address addr;
-        bytes4[] selectors;
-    }
-
+contract TaskInvariantsTest is TaskBase, Stepped {
     struct Booked {
         TaskTicket ticket;
         uint256 paidIn;
@@ -23,6 +19,7 @@ contract TaskInvariantsTest is TaskBase {
     /// A deal that has ended and paid out makes room for another.
     uint256 private constant SEATS = 3;
     Booked[SEATS] private book;
+    PracticeToken private gold;
 
     function setUp() public override {
         super.setUp();
@@ -34,18 +31,11 @@ contract TaskInvariantsTest is TaskBase {
         }
     }
 
-    function targetContracts() external view returns (address[] memory targets) {
-        targets = new address[](1);
-        targets[0] = address(this);
-    }
-
-    function targetSelectors() external view returns (FuzzSelector[] memory targets) {
-        bytes4[] memory steps = new bytes4[](3);
+    function _steps() internal pure override returns (bytes4[] memory steps) {
+        steps = new bytes4[](3);
         steps[0] = this.stepAct.selector;
         steps[1] = this.stepTimeOut.selector;
         steps[2] = this.stepWithdraw.selector;
-        targets = new FuzzSelector[](1);
-        targets[0] = FuzzSelector({addr: address(this), selectors: steps});
     }
 
     /// Each deal holds exactly what it owes plus what is still at stake, and the escrow holds exactly their sum.

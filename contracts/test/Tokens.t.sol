@@ -8,10 +8,10 @@ import {InexactTransfer} from "../src/Errors.sol";
 import {ICollar} from "../src/ICollar.sol";
 import {CollarTicket, SwapTicket} from "../src/Tickets.sol";
 import {AwkwardToken, CallingOracle, IdleToken, SilentToken} from "./Awkward.sol";
-import {Base} from "./Base.sol";
+import {DealingBase} from "./DealingBase.sol";
 
 /// Tokens and oracles that strangers may bring to the shared deployment.
-contract TokensTest is Base {
+contract TokensTest is DealingBase {
     bytes4 private constant REENTERED = ReentrancyGuardTransient.ReentrancyGuardReentrantCall.selector;
     AwkwardToken private awkward;
 
