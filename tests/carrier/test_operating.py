@@ -4,36 +4,22 @@ import asyncio
 import contextlib
 import json
 import resource
-import subprocess
 
 import pytest
 from client import PATIENCE_S, Key, Relay, deal, firm, free_address
 from client.carrier import Carrier, probe, readiness
+from client.postgres import PASSWORD
+from client.tls import certify
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
-
-
-def certify(folder, name, *options):
-    key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key")
-    command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 async def test_handsets_deal_over_tls_and_only_with_a_certificate_that_they_trust(home, tmp_path):
     for name in ("ca", "stranger"):
-        certify(tmp_path, name)
-    leaf = ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE")
-    certify(tmp_path, "relay", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
-    serve = (
-        "relay",
-        "serve",
-        "--data",
-        tmp_path / "data",
-        "--listen=127.0.0.1:0",
-        "--tls-cert",
-        tmp_path / "relay.pem",
-    )
+        certify(tmp_path, name, host=None)
+    cert, key = certify(tmp_path, "relay", issuer="ca")
+    serve = ("relay", "serve", "--data", tmp_path / "data", "--listen=127.0.0.1:0", "--tls-cert", cert)
     assert "does not go with" in (await home.run(*serve, "--tls-key", tmp_path / "ca.key")).err
-    process = await home.spawn("--json", *serve, "--tls-key", tmp_path / "relay.key")
+    process = await home.spawn("--json", *serve, "--tls-key", key)
     url = json.loads(await asyncio.wait_for(process.stdout.readline(), PATIENCE_S))["url"]
     assert url.startswith("https://")
     trusting, doubting = ({"SSL_CERT_FILE": str(tmp_path / f"{name}.pem")} for name in ("ca", "stranger"))
@@ -71,9 +57,8 @@ async def test_metrics_are_served_only_on_their_own_port(relay):
 
 async def test_the_public_port_takes_no_order_even_under_the_relays_own_key(relay):
     desk = await relay.desk("ANNA")
-    stored = json.loads((relay.data / "relay.key").read_text()).values()
-    keys = [Key(bytes.fromhex(value)) for value in stored if isinstance(value, str) and len(value) == 64]
-    (key,) = (key for key in keys if key.pk == relay.pk)
+    key = Key.read(relay.data / "relay.key")
+    assert key.pk == relay.pk
     order = key.document(
         "suspend1", signer_pk=key.pk, operator_pk=desk.pk, code="ANNA", ground="sanctions", suspended=True
     )
@@ -99,7 +84,7 @@ async def test_a_draining_relay_is_unready_deals_on_and_logs_no_secret(relay, ca
     events = [event for event in map(json.loads, log.splitlines()) if "level" in event]
     assert [event["message"].split()[-1] for event in events] == ["serving", "draining", "stopped"]
     assert all(event["timestamp"] for event in events)
-    assert not [secret for secret in ("ourselves", "3344.5", conv, "correct-horse") if secret in log]
+    assert not [secret for secret in ("ourselves", "3344.5", conv, PASSWORD) if secret in log]
 
 
 class LimitedRelay(Relay):

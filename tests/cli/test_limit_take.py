@@ -1,9 +1,7 @@
 """The dealer states a limit, and the handset hits only what was asked for."""
 
-import json
-
 import pytest
-from client import TERMS, firm, now
+from client import TERMS, body, firm, now
 
 BUY = {"line": "BOT", "qty": 5, "max_price": 3345, "wait_s": 15}
 NOW = ("mine", "BOT", "--qty", 5, "--max", 3345, "--wait", 0)
@@ -14,7 +12,7 @@ async def test_a_take_waits_for_the_next_quote_within_its_limit(anna, bot, conv)
         taking = await rpc.begin("mine", **BUY)
         await bot.quote(conv, offer=3345.01)
         good = await bot.quote(conv, offer=3345.0)
-        assert json.loads((await bot.hears("MINE"))["body"])["body"] == good
+        assert body(await bot.hears("MINE")) == good
         await bot.say(conv, "DONE", {"terms": TERMS})
         assert (await rpc.result(taking))["deal"]["price"] == "3345"
 
@@ -88,7 +86,7 @@ async def test_a_hit_that_loses_its_race_takes_the_next_quote(proxy, anna, bot, 
     await held.sprung()
     second = await bot.quote(conv)
     await held.release()
-    assert json.loads((await bot.hears("MINE"))["body"])["body"] == second
+    assert body(await bot.hears("MINE")) == second
     await bot.say(conv, "DONE", {"terms": TERMS})
     assert (await buying).code == 0 and len(await anna.deals()) == 1
 

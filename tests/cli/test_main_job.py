@@ -5,7 +5,7 @@ import json
 import signal
 
 import pytest
-from client import PATIENCE_S, TERMS, Home, confirmation, firm, kind, tid
+from client import PATIENCE_S, TERMS, Home, body, confirmation, firm, kind, tid
 
 BUY = ("--qty", 5, "--max", 3346)
 
@@ -113,7 +113,7 @@ async def test_the_python_client_takes_and_makes_against_the_handset(anna, bot, 
     buying = anna.begin("mine", "BOT", *BUY)
     hit = await bot.hears("MINE")
     done = await bot.say(conv, "DONE", {"terms": TERMS})
-    assert json.loads((await bot.hears("CONFIRM"))["body"])["body"] == confirmation(hit, done)
+    assert body(await bot.hears("CONFIRM")) == confirmation(hit, done)
     assert (await buying).reply["deal"]["tid"] == tid(conv, done["seq"], hit["chain"])
 
 

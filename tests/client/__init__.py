@@ -1,11 +1,11 @@
 """An ODW client in Python, and harnesses that run the real relay and command line. It shares no code with them."""
 
 from .cli import Home, Profile, Run
-from .encoding import Json, canonical, new_conv, now, sha256, tid, verify
+from .encoding import Json, body, canonical, kind, new_conv, now, sha256, tid, verify
 from .keys import Key, seal, unseal
 from .line import TERMS, Line, confirmation, deal, firm
 from .process import ROOT, free_address, odw_binary
-from .proxy import Proxy, kind
+from .proxy import Proxy
 from .relay import Relay
 from .waiting import PATIENCE_S, POLL_S, eventually
 
@@ -22,6 +22,7 @@ __all__ = [
     "Proxy",
     "Relay",
     "Run",
+    "body",
     "canonical",
     "confirmation",
     "deal",

@@ -11,7 +11,7 @@ from subprocess import PIPE
 from typing import Any
 
 from .cli import Home, Profile, Run
-from .encoding import Json
+from .encoding import Json, kind
 from .line import Line
 from .waiting import PATIENCE_S, eventually
 
@@ -155,7 +155,7 @@ async def hired(operator: Profile, handle: str, **grant: object) -> AsyncIterato
 async def verbs(reader: Line, conv: str, sender: Profile) -> list[str]:
     """The verbs that the relay has recorded from `sender` on a line."""
     rows = await reader.relay.transcript(conv, reader.key)
-    return [json.loads(row["body"])["type"] for row in rows if row["pk"] == sender.pk]
+    return [kind(row) for row in rows if row["pk"] == sender.pk]
 
 
 async def waiting(operator: Profile) -> Json:

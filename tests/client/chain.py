@@ -201,16 +201,9 @@ class Dealer(Profile):
         super().__init__(profile.home, profile.code)
         self.pk, self.env, self.address = profile.pk, profile.env, address
 
-    async def ring(self, callee: Profile, *flags: str, instrument: str = "XAU-USD") -> str:
-        conv: str = (await self("call", callee.code, instrument, "--wait", 0, *flags))["line"]["conv"]
-        await callee.hears("ring", lambda event: event["conv"] == conv)
-        await callee("pickup", conv)
-        await self.hears("pickup", lambda event: event["conv"] == conv)
-        return conv
-
     async def buy(self, seller: Profile, *flags: str, instrument: str = "XAU-USD") -> Json:
         """Buys 5 at 3345 on a new line, by default as the example collar. Returns the deal once both have it."""
-        conv = await self.ring(seller, *(flags or collar()), instrument=instrument)
+        conv = await self.call(seller, *(flags or collar()), instrument=instrument)
         await seller("quote", conv, "/3345", "--qty", 5, "--firm", "10m")
         await self("mine", conv, "--qty", 5, "--max", 3345, "--wait", PATIENCE_S)
         await seller.hears("deal", lambda event: event["conv"] == conv and event["deal"]["tid"])

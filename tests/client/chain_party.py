@@ -11,7 +11,7 @@ from eth_account.messages import encode_defunct, encode_typed_data
 from eth_account.signers.local import LocalAccount
 
 from .chain import Chain, Dealer, collar
-from .encoding import Json, canonical, tid
+from .encoding import Json, body, canonical, tid
 from .keys import Key
 from .line import Line, firm
 
@@ -19,11 +19,6 @@ COLLAR_TICKET = (
     "bytes32 tid,bytes32 transcriptHash,address buyer,address seller,address token,uint8 tokenDecimals,address oracle,"
     "bytes32 feedId,uint128 qty,uint128 price,uint128 strikeLow,uint128 strikeHigh,uint64 expiry,uint64 fundBy"
 )
-
-
-def body(frame: Json) -> Json:
-    said: Json = json.loads(frame["body"])["body"]
-    return said
 
 
 def sign_text(account: LocalAccount, text: str) -> str:

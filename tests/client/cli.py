@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import re
 import shutil
 import socket
 import struct
@@ -109,9 +108,7 @@ class Profile:
     @property
     def key(self) -> Key:
         """The dealing key, if it is not encrypted."""
-        found = re.findall(r'"([0-9a-f]{64})"', (self.folder / "key.json").read_text())
-        (key,) = (key for key in (Key(bytes.fromhex(seed)) for seed in found) if key.pk == self.pk)
-        return key
+        return Key.read(self.folder / "key.json")
 
     @property
     def pid(self) -> int:
@@ -170,9 +167,9 @@ class Profile:
                     return status
                 await asyncio.sleep(POLL_S)
 
-    async def call(self, callee: Profile, *flags: object) -> str:
-        """Calls another profile about gold, and has it pick up. Returns the `conv`."""
-        conv: str = (await self("call", callee.code, "XAU-USD", "--wait", 0, *flags))["line"]["conv"]
+    async def call(self, callee: Profile, *flags: object, instrument: str = "XAU-USD") -> str:
+        """Calls another profile, and has it pick up. Returns the `conv`."""
+        conv: str = (await self("call", callee.code, instrument, "--wait", 0, *flags))["line"]["conv"]
         await callee.hears("ring", lambda event: event["conv"] == conv)
         await callee("pickup", conv)
         await self.hears("pickup", lambda event: event["conv"] == conv)

@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 
 from .cli import Home
-from .encoding import Json, new_conv
+from .encoding import Json, body, new_conv
 from .keys import Key
 from .line import TERMS, Line, confirmation, firm
 from .process import free_address
@@ -217,7 +217,7 @@ class Load:
             live = None
             for row in rows:
                 if verb_of(row) == "MINE":
-                    assert json.loads(row["body"])["body"]["quote_seq"] == live, f"a hit on a dead quote: {row}"
+                    assert body(row)["quote_seq"] == live, f"a hit on a dead quote: {row}"
                 live = {"QUOTE": row["seq"], "OFF": None, "HALT": None, "MINE": None}.get(verb_of(row), live)
             frames += rows
         self.counts["frames"] = len(frames)

@@ -38,11 +38,22 @@ def verify(pk: str, sig: str, text: str) -> None:
     Ed25519PublicKey.from_public_bytes(bytes.fromhex(pk)).verify(bytes.fromhex(sig), text.encode())
 
 
+def kind(message: Json) -> str:
+    """A frame's verb, or any other message's `op`."""
+    return str(json.loads(message["body"])["type"] if "body" in message else message["op"])
+
+
+def body(frame: Json) -> Json:
+    """What a frame's verb carries."""
+    said: Json = json.loads(frame["body"])["body"]
+    return said
+
+
 def check_signatures(relay_pk: str, message: Json) -> None:
     """Checks a frame's signature, and the receipt of a frame or a sync."""
     if message["op"] == "frame":
         verify(message["pk"], message["sig"], message["body"])
-        if "receipt" not in message and json.loads(message["body"])["type"] in UNRECEIPTED:
+        if "receipt" not in message and kind(message) in UNRECEIPTED:
             return
     if message["op"] in ("frame", "sync"):
         verify(relay_pk, message["receipt"], "odw-receipt1|{conv}|{seq}|{chain}|{rts}".format_map(message))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -25,6 +26,11 @@ class Key:
         self._x25519 = X25519PrivateKey.from_private_bytes(secret)
         self.x25519_pk = self._x25519.public_key().public_bytes_raw().hex()
         self._last_ts = 0
+
+    @classmethod
+    def read(cls, path: Path) -> Key:
+        """The key in one of the product's key files, if it is not encrypted."""
+        return cls(bytes.fromhex(json.loads(path.read_text())["seed"]))
 
     def sign(self, text: str) -> str:
         return self._key.sign(text.encode()).hex()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from .encoding import Json, canonical, check_signatures, new_conv, now, tid
+from .encoding import Json, canonical, check_signatures, kind, new_conv, now, tid
 from .keys import Key
 from .waiting import PATIENCE_S
 
@@ -74,9 +74,7 @@ class Line:
 
     async def hears(self, verb: str) -> Json:
         """Takes the first frame with this verb that someone else sent."""
-        return await self.until(
-            lambda m: m["op"] == "frame" and m["pk"] != self.pk and json.loads(m["body"])["type"] == verb
-        )
+        return await self.until(lambda m: m["op"] == "frame" and m["pk"] != self.pk and kind(m) == verb)
 
     async def drain(self, *ops: str) -> list[Json]:
         """Takes all that the relay has sent so far, and returns the `ops` messages, or all of them.

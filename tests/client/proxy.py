@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from .encoding import Json
+from .encoding import Json, kind
 from .relay import Relay
 from .waiting import PATIENCE_S
 
@@ -21,11 +21,6 @@ Direction = Literal["up", "down"]
 """`up` is towards the relay."""
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 Change = Callable[[Json], list[Json]]
-
-
-def kind(message: Json) -> str:
-    """A frame's verb, or any other message's `op`."""
-    return str(json.loads(message["body"])["type"] if "body" in message else message["op"])
 
 
 @dataclass

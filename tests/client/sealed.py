@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .chain_party import body
 from .cli import Profile
-from .encoding import Json, tid
+from .encoding import Json, body, tid
 from .keys import seal, unseal
 from .line import TERMS, Line, firm
 

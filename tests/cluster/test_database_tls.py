@@ -1,21 +1,9 @@
 """TLS to PostgreSQL, and the secrecy of its password."""
 
-import subprocess
-
 import pytest
 from client import Relay, deal
 from client.postgres import PASSWORD
-
-
-def certify(folder, name, host="IP:127.0.0.1"):
-    """A self-signed server certificate and its key."""
-    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
-    request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
-    extensions = ["-addext", f"subjectAltName={host}", "-addext", "basicConstraints=critical,CA:FALSE"]
-    subprocess.run(
-        ["openssl", *request.split(), *extensions, "-out", cert, "-keyout", key], capture_output=True, check=True
-    )
-    return cert, key
+from client.tls import certify
 
 
 def serve_tls(postgres, cert, key):

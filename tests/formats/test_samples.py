@@ -26,10 +26,6 @@ def sql(path, statement, *values):
         return database.execute(statement, values).fetchall()
 
 
-def key_in(path):
-    return Key(bytes.fromhex(json.loads(path.read_text())["seed"]))
-
-
 def assert_holds(found, wanted):
     """A later version may add members, at any depth."""
     if isinstance(wanted, dict):
@@ -43,7 +39,7 @@ def assert_holds(found, wanted):
 
 
 async def assert_serves(relay, home, sample, expected):
-    anna, ada = (key_in(sample / "home" / name / "key.json") for name in ("anna", "anna.agents/ada/default"))
+    anna, ada = (Key.read(sample / "home" / name / "key.json") for name in ("anna", "anna.agents/ada/default"))
     assert relay.pk == expected["relay_pk"]
     for name in ("directory", "tape", "axes"):
         assert_holds((await relay.read(f"/pub/{name}", anna))["rows"], expected[name])
@@ -137,7 +133,7 @@ async def test_a_wallet_opens(profiles, sample, expected):
 
 
 def test_a_recovery_key_is_the_one_that_its_desk_named(sample, expected):
-    assert key_in(sample / "recovery.key").pk == expected["directory"][0]["desk"]["recovery_pk"]
+    assert Key.read(sample / "recovery.key").pk == expected["directory"][0]["desk"]["recovery_pk"]
 
 
 @samples_with("gold.backup")

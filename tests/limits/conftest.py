@@ -4,12 +4,12 @@ import asyncio
 import json
 import resource
 import ssl
-import subprocess
 from pathlib import Path
 
 import pytest
 from client import PATIENCE_S, Relay, free_address
 from client.market import Market
+from client.tls import certify
 from limits.rough import Target, cap
 
 
@@ -82,10 +82,7 @@ def market_port(market):
 
 @pytest.fixture
 async def tls(serve, home):
-    cert, key = home.path / "relay.pem", home.path / "relay.key"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=relay"
-    names = ("-addext", "subjectAltName=IP:127.0.0.1")
-    subprocess.run(["openssl", *request.split(), *names, "-out", cert, "-keyout", key], capture_output=True, check=True)
+    cert, key = certify(home.path, "relay")
     flags = ("--data", home.path / "data", "--listen=127.0.0.1:0", "--tls-cert", cert, "--tls-key", key)
     return Target((await serve("relay", "relay", "serve", *flags))["url"], tls=ssl.create_default_context(cafile=cert))
 

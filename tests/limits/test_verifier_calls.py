@@ -4,8 +4,8 @@ import asyncio
 import json
 
 import pytest
+from client import body
 from client.chain import Contract
-from client.chain_party import body
 from client.hiring import Verifier
 from client.market import task_deal
 from client.sealed import SealedEnd

@@ -4,9 +4,8 @@ import base64
 import json
 
 import pytest
-from client import Relay, eventually, unseal
+from client import Relay, body, eventually, unseal
 from client.chain import Chain, collar
-from client.chain_party import body
 from client.sealed import SealedEnd, buy
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305

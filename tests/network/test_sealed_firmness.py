@@ -1,11 +1,9 @@
 """The relay cannot judge a sealed hit or a key, so the handset does."""
 
 import json
-import re
 
 import pytest
-from client import Key, eventually, firm, now, seal, sha256
-from client.chain_party import body
+from client import Key, body, eventually, firm, now, seal, sha256
 from client.sealed import SealedEnd
 
 
@@ -111,8 +109,7 @@ async def test_a_weak_key_aborts_the_call_in_either_role(anna, bot, key):
 
 
 async def test_a_relay_that_records_a_pickup_with_no_key_is_caught(relay, proxy, anna, bot):
-    seeds = re.findall(r"[0-9a-f]{64}", (relay.data / "relay.key").read_text())
-    (notary,) = (key for key in (Key(bytes.fromhex(seed)) for seed in seeds) if key.pk == relay.pk)
+    notary = Key.read(relay.data / "relay.key")
     conv = (await anna("call", "BOT", "XAU-USD", "--sealed", "--note", "secret", "--wait", 0))["line"]["conv"]
     call, pickup = await bot.hears("CALL"), bot.frame(conv, "PICKUP", {})
     chain, rts = sha256(call["chain"] + pickup["sig"]), now()

@@ -1,8 +1,7 @@
 """Nothing deals but a deliberate Enter on the ticket that is shown."""
 
-import json
-
 import pytest
+from client import body
 from client.agent import verbs
 
 PASTES = pytest.mark.parametrize("marked", [True, False], ids=["bracketed", "unmarked"])
@@ -22,7 +21,7 @@ async def binding(screen, anna, bot, conv):
     await screen.press("C-u")
     await screen.paste("over")
     await screen.press("Enter")
-    await bot.until(lambda message: "body" in message and json.loads(message["body"])["body"].get("text") == "over")
+    await bot.until(lambda message: "body" in message and body(message).get("text") == "over")
     return [verb for verb in await verbs(bot, conv, anna) if verb in ("MINE", "YOURS", "QUOTE")]
 
 
@@ -92,7 +91,7 @@ async def test_a_pasted_command_goes_as_chat(bot, screen, conv):
     await screen.paste("/q 1/2 5")
     await screen.shows("Pasted text is always chat")
     await screen.press("Enter")
-    assert json.loads((await bot.hears("CHAT"))["body"])["body"]["text"] == "/q 1/2 5"
+    assert body(await bot.hears("CHAT"))["text"] == "/q 1/2 5"
 
 
 @PASTES

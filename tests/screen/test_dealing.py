@@ -1,8 +1,6 @@
 """A dealer's day, by keystrokes in tmux."""
 
-import json
-
-from client import Key, eventually
+from client import Key, body, eventually
 from client.agent import verbs
 from client.chain import collar
 from client.keys import axe
@@ -89,7 +87,7 @@ async def test_a_short_price_is_shown_in_full_before_it_goes(bot, screen, conv):
     await screen.type("/q 46.5/47")
     await screen.shows("Enter: QUOTE 3346.50 / 3347.00 in 5")
     await screen.press("Enter")
-    quotes = [json.loads((await bot.hears("QUOTE"))["body"])["body"] for _ in range(2)]
+    quotes = [body(await bot.hears("QUOTE")) for _ in range(2)]
     assert [(quote["bid"], quote["offer"]) for quote in quotes] == [(3344, 3345), (3346.5, 3347)]
 
 
@@ -115,7 +113,7 @@ async def test_chat_on_another_line_is_noticed(relay, anna, bot, screen, conv):
 
 async def test_a_collars_ticket_shows_its_payoff_and_the_blotter_follows_it(chain, anna, gold):
     anna, gold = await chain.equip(anna), await chain.equip(gold)
-    await anna.ring(gold, *collar())
+    await anna.call(gold, *collar())
     await gold.quote(anna, "/3345")
     async with Terminal.desk(anna, size=(160, 50)) as screen:
         await screen.shows("THEM")

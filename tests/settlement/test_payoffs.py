@@ -1,8 +1,9 @@
 """Two handsets deal on the wire, and the tokens end where the terms say."""
 
 import pytest
+from client import body
 from client.chain import EXPIRY, START, collar, terms
-from client.chain_party import Ticket, body
+from client.chain_party import Ticket
 
 
 @pytest.mark.parametrize("contract", ["CollarDealV2", "CollarDeal"])

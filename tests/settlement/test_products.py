@@ -4,9 +4,8 @@ import json
 
 import jsonschema
 import pytest
-from client import firm
+from client import body, firm
 from client.chain import EXPIRY, collar, terms
-from client.chain_party import body
 
 ELSEWHERE = "0x" + "11" * 20
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from client import TERMS, Key, canonical, confirmation, deal, firm, new_conv, now, sha256
+from client import TERMS, Key, canonical, confirmation, deal, firm, kind, new_conv, now, sha256
 
 TEXT = "é 金 😀 \x7f \u2028"
 IDENTITY = "01" + "00" * 31
@@ -135,7 +135,7 @@ async def test_every_frame_has_a_receipt_except_quote_chat_and_checking(relay):
     await taker.say(conv, "HALT", {"scope": "conv"})
     await taker.say(conv, "END")
     rows = await relay.transcript(conv, taker.key)
-    assert {json.loads(row["body"])["type"] for row in rows if "receipt" not in row} == {"QUOTE", "CHAT", "CHECKING"}
+    assert {kind(row) for row in rows if "receipt" not in row} == {"QUOTE", "CHAT", "CHECKING"}
 
 
 async def test_unknown_fields_are_ignored(relay):
