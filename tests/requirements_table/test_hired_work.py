@@ -48,3 +48,10 @@ async def test_a_breach_counts_as_failed_in_the_directory(chain, relay, desks): 
         return {row["code"]: row["reputation"]["failed"] for row in rows}
 
     await eventually(failures, lambda counts: counts == {"ANNA": 0, "GOLD": 1, "JUDGE": 0})
+
+
+async def test_request_sign_needs_the_worker_and_takes_a_duration(desks):  # noqa: F811
+    asked = {"verifier_address": desks.judge.address, "params": CHECK}
+    for wrong, saying in ({}, "worker"), ({"worker": "GOLD", "deadline": now() // 1000 + 1800}, "10 minutes to 7 days"):
+        reply = await desks.hirer.mcp("request_sign", **asked, **wrong)
+        assert reply["code"] == "usage" and saying in reply["message"]

@@ -5,6 +5,7 @@ import json
 from client import TERMS, confirmation, firm
 from client.agent import Mcp
 from client.chain_party import body
+from client.keys import axe
 from client.terminal import Terminal
 
 
@@ -47,7 +48,9 @@ async def test_each_verb_has_a_tool_that_sends_it(relay, home, bot):
 
 
 async def test_the_schema_tool_gives_each_layout_with_an_example(mcp):
-    for listed in (await mcp("instrument_schemas"))["schemas"]:
+    catalogue = (await mcp("instrument_schemas"))["schemas"]
+    assert [listed["name"] for listed in catalogue] == ["freeform1", "collar1", "swap1", "task1"]
+    for listed in catalogue:
         (entry,) = (await mcp("instrument_schemas", name=listed["name"]))["schemas"]
         assert all(field.get("description") for field in entry["terms"]["properties"].values())
         assert json.loads(entry["example_terms"])["schema"] == listed["name"]
@@ -61,3 +64,17 @@ async def test_a_persons_quote_is_firm_for_five_seconds(anna, bot, conv):
         await screen.enter("/q 3344.5/3345.5 5")
         quote = await bot.hears("QUOTE")
     assert body(quote)["valid_until"] - json.loads(quote["body"])["ts"] == 5000
+
+
+async def test_every_display_of_axes_is_in_code_order(relay, anna, mcp):
+    codes = ["AAA", "MMM", "ZZZ"]
+    for code, price in ("MMM", 1), ("ZZZ", 2), ("AAA", 3):
+        await relay.register(axe((await relay.desk(code)).key, indic_price=price))
+    shown = [(await anna.run("axe", "list")).out, json.dumps(await mcp("cdp_axes"))]
+    async with Terminal.desk(anna) as screen:
+        await screen.shows("BLOTTER")
+        await screen.press("F6")
+        await screen.shows(*codes)
+        shown.append(await screen.text())
+    for text in shown:
+        assert sorted(codes, key=text.index) == codes
