@@ -1,9 +1,11 @@
 """A restore from an old backup, or from the record alone, never forks the notary."""
 
-import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 from client import Key, Relay, canonical, deal, firm, new_conv, now, verify
+from client.agent import GRANT, Agent, AgentHome, flags
 from client.carrier import eventually
 
 pytestmark = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)
@@ -16,6 +18,11 @@ async def rows(relay, path, key=None):
 async def listing(relay, line):
     (row,) = await rows(relay, f"/pub/directory?pk={line.pk}")
     return row
+
+
+async def recovered(profile):
+    with closing(sqlite3.connect(profile.folder / "ledger.db")) as ledger:
+        return ledger.execute("SELECT value FROM fact WHERE name = 'recovered'").fetchone()
 
 
 def halt(operator, agent, halted, **fields):
@@ -65,16 +72,78 @@ async def test_no_seq_is_given_twice_and_the_restore_is_published(relay, carrier
     assert restored["closed"] == 1
 
 
-async def test_a_call_that_was_dated_ahead_by_less_than_the_outage_is_not_receipted_again(relay, carrier):
+async def test_a_call_or_a_lift_that_was_dated_ahead_is_not_taken_again(relay, carrier):
     taker, maker = await relay.desk(), await relay.desk()
+    agent = await relay.agent(taker)
     backup = await carrier.back_up()
-    dated = now() + 2_000
+    dated = now() + 200_000
     call = taker.frame(new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"}, ts=dated)
+    lift = halt(taker, agent, False, ts=dated)
     assert (await taker.submit(call))["seq"] == 1
+    await relay.register(lift)
     carrier.lose()
-    await asyncio.sleep((dated + 1 - now()) / 1000)
-    assert (await carrier.restore(backup))["at"] > dated
+    assert (await carrier.restore(backup))["at"] < dated
     await taker.refused_frame("clock_skew", call)
+    await relay.register(lift, refused="clock_skew")
+    await relay.register(halt(taker, agent, True, ts=dated))
+    await taker.say(await taker.talk_to(maker), "CHAT", {"text": "other frames may be dated ahead"}, ts=dated)
+
+
+async def test_a_receipt_bars_the_id_of_a_lost_conversation_for_good(relay, carrier):
+    taker, maker, kept = await relay.pair()
+    backup = await carrier.back_up()
+    lost = await taker.talk_to(maker)
+    calls = [(await relay.transcript(conv, taker.key))[0] for conv in (kept, lost)]
+    status, refusal = await relay.post("/reg/receipts", calls)
+    assert (status, refusal["code"]) == (409, "wrong_state")
+    carrier.lose()
+    await carrier.restore(backup)
+
+    free = new_conv()
+    for shown, code in (([calls[1] | {"conv": free}], "bad_signature"), ([{"conv": free}], "malformed")):
+        assert (await relay.post("/reg/receipts", shown))[1]["code"] == code
+    bare = {field: calls[1][field] for field in ("conv", "seq", "chain", "rts", "receipt")}
+    assert "200" in (await relay.post("/reg/receipts", [bare] * 201))[1]["error"]
+    assert await relay.post("/reg/receipts", calls) == (200, {"lost": 1})
+    await relay.restart(taker, maker)
+    call = {"callee": maker.pk, "instrument": "XAU-USD"}
+    await taker.refused("conv_exists", lost, "CALL", call)
+    await taker.say(free, "CALL", call)
+
+
+async def test_a_handset_bars_the_ids_of_its_lost_lines_though_they_had_closed(relay, carrier, home):
+    gold, taker = await home.init("GOLD", relay.url), await relay.desk()
+    backup = await carrier.back_up()
+    lost = [await taker.ring(gold.key) for _ in range(2)]
+    await taker.say(lost[0], "END")
+    await gold.hears("missed")
+    await gold("line", "stop")
+    carrier.lose()
+    await carrier.restore(backup)
+    await gold.status()
+    await eventually(lambda: recovered(gold))
+    for conv in lost:
+        await taker.refused("conv_exists", conv, "CALL", {"callee": gold.key.pk, "instrument": "XAU-USD"})
+
+
+async def test_a_used_key_with_empty_stores_is_published_as_a_restore(relay, carrier):
+    taker, maker, conv = await relay.pair()
+    call = (await relay.transcript(conv, taker.key))[0]
+    (cursor,) = (row["cursor"] for row in await rows(relay, "/pub/inbox", maker.key))
+    assert "restored_at" not in await relay.read("/status")
+    carrier.lose("journal", "record")
+    await relay.restart(taker, maker)
+    for desk in (taker, maker):
+        await relay.register(desk.key.document("desk1", code="D" + desk.pk[:10]))
+    (notice,) = await rows(relay, "/pub/revocations")
+    assert (notice["v"], taker.welcome["restored"]) == ("restore1", canonical(notice))
+    await taker.refused_frame("clock_skew", {field: call[field] for field in ("pk", "sig", "body")})
+    new = await taker.talk_to(maker)
+    assert [row["conv"] for row in await rows(relay, f"/pub/inbox?after={cursor}", maker.key)] == [new]
+    await relay.restart(taker, maker)
+    assert await rows(relay, "/pub/revocations") == [notice]
+    await relay.shipped()
+    await carrier("check")
 
 
 async def test_agents_stay_halted_until_a_fresh_lift(relay, carrier):
@@ -219,3 +288,32 @@ async def test_a_desk_that_the_backup_never_knew_takes_its_code_again(relay, car
         await profile.hears("closed")
     await eventually(lambda: rows(relay, "/pub/directory?code=LATE"))
     await late.call(gold)
+
+
+async def test_a_desk_and_its_agent_post_again_what_the_backup_lacks(relay, carrier, home, tmp_path):
+    gold = await home.init("GOLD", relay.url)
+    grant = flags(**GRANT)
+    await gold("agent", "new", "fired", *grant)
+    backup = await carrier.back_up()
+    await gold("wallet", "new")
+    await gold("agent", "revoke", "fired")
+    late = await gold("agent", "new", "late", *grant, "--on-disconnect", "off", "--home", tmp_path / "late")
+
+    async def directory():
+        listed = await rows(relay, "/pub/directory?prefix=gold")
+        return [(row["handle"], row["revoked"], row["evm_link"], row["posture"]["on_disconnect"]) for row in listed]
+
+    async with AgentHome(tmp_path / "late") as agents_home:
+        agent = Agent(agents_home, late)
+        await agent.status()
+        before = await directory()
+        assert [(handle, revoked) for handle, revoked, *_ in before] == [
+            (None, False),
+            ("fired", True),
+            ("late", False),
+        ]
+        carrier.lose()
+        await carrier.restore(backup)
+        for profile in (gold, agent):
+            await eventually(lambda profile=profile: recovered(profile))
+        assert await directory() == before

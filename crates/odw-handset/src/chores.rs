@@ -37,8 +37,6 @@ pub enum Chore {
     Network(Box<crate::api::Request>),
     /// Binds us to our new mandate.
     Countersign(Box<Papers>),
-    /// Takes our dealing code again, if a restore has lost it.
-    Reclaim(String, crate::About),
 }
 
 #[derive(Clone)]
@@ -98,12 +96,6 @@ impl Errands {
                 )
             }
             Chore::Network(request) => return self.browse(*request).await,
-            Chore::Reclaim(code, about) => {
-                if self.relay.look_up(&Query::Key(key.public())).await?.is_none() {
-                    self.register_now("desk", |ts| about.sign(key, &code, ts)).await?;
-                }
-                format!("{code} is registered.")
-            }
             Chore::Countersign(papers) => {
                 let (handle, mandate) = (Some(papers.policy.handle), papers.policy.mandate);
                 self.register_now("agent", |ts| {

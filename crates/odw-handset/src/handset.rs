@@ -279,6 +279,13 @@ impl Driver {
                     let _inside = self.runtime.enter();
                     self.clerk.hear(event);
                 }
+                Output::Recover(recovery) => {
+                    let (errands, mail) = (self.errands.clone(), self.mail.clone());
+                    self.runtime.spawn(async move {
+                        errands.recover(&recovery).await
+                            && mail.send(Input::Recovered(recovery.restored_at).into()).await.is_ok()
+                    });
+                }
                 Output::Abandon(conv) => self.clerk.hang_up(conv),
                 Output::FetchPrice(feed) => {
                     let Some(hermes) = self.hermes.clone() else { continue };

@@ -3,7 +3,11 @@
 use std::path::Path;
 
 use odw_disk::{Database, DiskError, Format, JsonColumn};
-use odw_protocol::{ConvId, PublicKey, Seq, feeds::Listing, message::Delivery};
+use odw_protocol::{
+    ConvId, Millis, PublicKey, Seq,
+    feeds::Listing,
+    message::{Delivery, Receipt},
+};
 use rusqlite::params;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -82,6 +86,13 @@ impl Ledger {
     pub fn frames(&self, conv: ConvId, first: Seq, last: Seq) -> Result<Vec<Delivery>> {
         let sql = "SELECT message FROM frame WHERE conv = ?1 AND seq BETWEEN ?2 AND ?3 ORDER BY seq";
         self.db.jsons(sql, params![conv.to_string(), first, last])
+    }
+
+    /// The receipt of each line's CALL from before a time, newest first.
+    pub(crate) fn call_receipts(&self, before: Millis) -> Result<Vec<Receipt>> {
+        let sql = "SELECT message FROM line CROSS JOIN frame USING (conv)
+            WHERE seq = 1 AND message ->> 'rts' < ?1 ORDER BY line.id DESC";
+        self.db.jsons(sql, [before])
     }
 
     pub(crate) fn save_line(&self, line: &Line) -> Result<()> {

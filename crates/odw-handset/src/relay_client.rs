@@ -6,7 +6,7 @@ use odw_http::{Client, Endpoint, RequestBuilder};
 use odw_protocol::{
     Frame, Json, PublicKey, SecretKey,
     feeds::{Listing, RelayStatus},
-    message::{Page, Reject, Sync, http_text},
+    message::{Page, Receipt, Reject, Retired, Sync, http_text},
     text::inert,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -84,6 +84,10 @@ impl RelayClient {
     pub async fn register(&self, kind: &str, document: &Json) -> Result<(), Error> {
         let request = self.0.post(Some(&format!("/reg/{kind}")), document);
         self.answer::<serde::de::IgnoredAny>(request).await.map(drop)
+    }
+
+    pub async fn show_receipts(&self, receipts: &[Receipt]) -> Result<Retired, Error> {
+        self.answer(self.0.post(Some("/reg/receipts"), &receipts)).await
     }
 
     pub async fn look_up(&self, query: &Query) -> Result<Option<Listing>, Error> {

@@ -26,6 +26,8 @@ pub const PING_EVERY_MS: Millis = 5_000;
 pub const SILENCE_MAX_MS: Millis = 30_000;
 /// The longest note between an agent and its supervisor, in base64.
 pub const NOTE_MAX_BYTES: usize = 32 * 1024;
+/// The most receipts that one request may show to a restored relay.
+pub const RECEIPTS_MAX_PER_POST: usize = 200;
 /// The most axes that one desk shows at a time.
 pub const AXES_MAX_PER_DESK: usize = 100;
 /// The most rows in one page of a list.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChainHash, ConvId, Frame, JsonError, Millis, PublicKey, Refusal, Seq, Signature, Stamp, State};
+use crate::{ChainHash, ConvId, Frame, JsonError, Millis, PublicKey, Refusal, Seq, Signature, Stamp, State, Verifier};
 
 /// The text that a client signs to open a socket.
 pub fn hello_text(relay: PublicKey, nonce: &str) -> String {
@@ -99,10 +99,46 @@ impl Delivery {
         Stamp { seq: self.seq, chain: self.chain, rts: self.rts }
     }
 
+    /// Its receipt, if it has one.
+    pub fn receipt(&self) -> Option<Receipt> {
+        let Self { conv, seq, chain, rts, .. } = *self;
+        self.receipt.map(|receipt| Receipt { conv, seq, chain, rts, receipt })
+    }
+
     /// The frame as its sender sent it.
     pub fn frame(&self) -> Frame {
         Frame { pk: self.pk, sig: self.sig, body: self.body.clone() }
     }
+}
+
+/// The relay's signed word that it gave a frame its place. A `frame` or `sync` message that has one reads as this.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Receipt {
+    /// The conversation.
+    pub conv: ConvId,
+    /// The frame's number.
+    pub seq: Seq,
+    /// The chain value after it.
+    pub chain: ChainHash,
+    /// When the relay received it.
+    pub rts: Millis,
+    /// The relay's signature over those.
+    pub receipt: Signature,
+}
+
+impl Receipt {
+    /// Whether this relay signed it.
+    pub fn is_signed_by(&self, relay: &Verifier) -> bool {
+        let Self { conv, seq, chain, rts, receipt } = *self;
+        relay.verifies(&Stamp { seq, chain, rts }.receipt_text(conv), &receipt)
+    }
+}
+
+/// The answer to receipts that are shown to a restored relay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Retired {
+    /// How many are of conversations that it has lost. Their ids can never be used again.
+    pub lost: usize,
 }
 
 /// A refusal as it travels.

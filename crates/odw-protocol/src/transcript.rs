@@ -1,11 +1,12 @@
 //! A conversation replayed by someone who does not trust the relay: a handset, or an auditor.
 
+use crate::message::Receipt;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Authority, CloseReason, ConvId, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, SealKey, Seq,
-    Signature, Stamp, VerifiedFrame, Verifier,
+    Authority, CloseReason, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, SealKey, Seq, Stamp,
+    VerifiedFrame, Verifier,
     message::{Delivery, Sync},
     unsealed::Unsealed,
     verb::{Body, Call, Greeting, Verb},
@@ -48,7 +49,7 @@ pub enum Fault {
 
 /// The verdict on a frame's receipt, if it has one.
 fn receipt_of(delivery: &Delivery, relay: &Verifier) -> Option<Result<(), Fault>> {
-    delivery.receipt.map(|receipt| check_receipt(delivery.conv, delivery.stamp(), &receipt, relay))
+    delivery.receipt().map(|receipt| check_receipt(&receipt, relay))
 }
 
 fn fault(seq: Seq, problem: impl ToString) -> Fault {
@@ -205,7 +206,8 @@ impl Transcript {
 
     /// Checks a sync that was sent after every frame that this transcript holds.
     pub fn check_sync(&self, sync: &Sync, relay: &Verifier) -> Result<(), Fault> {
-        check_receipt(self.conversation.id(), sync.stamp(), &sync.receipt, relay)?;
+        let Sync { seq, chain, rts, receipt, .. } = *sync;
+        check_receipt(&Receipt { conv: self.conversation.id(), seq, chain, rts, receipt }, relay)?;
         let head = self.conversation.head();
         if sync.seq < head.seq {
             Err(Fault::Rollback { held: head.seq, claimed: sync.seq })
@@ -255,8 +257,7 @@ fn verify(delivery: &Delivery, expected: Seq, known: &[Verifier]) -> Result<Veri
     delivery.frame().verify(known).map_err(|refused| fault(expected, refused.0))
 }
 
-fn check_receipt(conv: ConvId, stamp: Stamp, receipt: &Signature, relay: &Verifier) -> Result<(), Fault> {
-    let key: PublicKey = relay.key();
-    let genuine = relay.verifies(&stamp.receipt_text(conv), receipt);
-    if genuine { Ok(()) } else { Err(fault(stamp.seq, format!("its receipt is not signed by relay {}", key.short()))) }
+fn check_receipt(receipt: &Receipt, relay: &Verifier) -> Result<(), Fault> {
+    let unsigned = || fault(receipt.seq, format!("its receipt is not signed by relay {}", relay.key().short()));
+    receipt.is_signed_by(relay).then_some(()).ok_or_else(unsigned)
 }

@@ -92,6 +92,11 @@ pub fn next_id(table: &str) -> String {
     format!("(SELECT coalesce(max(id), 0) + 1 FROM (SELECT max(id) AS id FROM {table} UNION ALL {floor}) AS ids)")
 }
 
+/// An id above all that can have been given by this time.
+pub fn floor_at(time: odw_protocol::Millis) -> u64 {
+    time * 1_000
+}
+
 /// One connection to the journal.
 #[derive(Debug)]
 pub struct Journal {
@@ -105,6 +110,8 @@ pub struct Journal {
 
 /// The fact that marks a journal which must be restored before it is served.
 pub const IS_BACKUP: &str = "is_backup";
+/// The fact that marks both ends of a move to PostgreSQL.
+pub const MOVING: &str = "moving";
 
 impl Journal {
     pub fn open(place: &Place) -> Result<Self, DiskError> {
@@ -213,12 +220,12 @@ impl Journal {
         self.db.set_fact("trimmed", &self.trimmed)
     }
 
-    /// Empties the log, all of which the record holds, and numbers every table on from `floor`.
+    /// Empties the log, all of which the record holds, and numbers it on from `floor`.
     pub fn restart_log_at(&mut self, floor: u64) -> Result<(), DiskError> {
         (self.last, self.trimmed) = (floor, floor);
         self.appended.clear();
         self.db.write("DELETE FROM log", &[])?;
-        self.db.set_fact("trimmed", &floor).and_then(|()| self.db.set_fact("floor", &floor))
+        self.db.set_fact("trimmed", &floor)
     }
 
     pub fn insert(&self, conversation: &Conversation) -> Result<(), DiskError> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use odw_disk::KeyFile;
-use odw_protocol::SecretKey;
+use odw_protocol::{Millis, SecretKey};
 use odw_sql::{Place, Url};
 
 use crate::{StartError, journal::Journal, record::Record, shipper, upkeep::check_notary};
@@ -73,21 +73,21 @@ impl Storage {
     }
 
     /// Opens the journal, unless serving it could give a receipt twice. The record need not be available.
-    pub(crate) fn open(&self) -> Result<(Journal, SecretKey), StartError> {
+    pub(crate) fn open(&self, now: Millis) -> Result<(Journal, SecretKey), StartError> {
         self.check_files()?;
         let is_missing = matches!(&self.journal, Place::File(path) if !path.exists());
         if is_missing && matches!(&self.record, Place::File(path) if path.is_file()) {
             let advice = "put it back, or rebuild it with `odw relay restore`";
             return Err(StartError::WouldFork(format!("{} is missing though a record exists; {advice}", self.journal)));
         }
-        let journal = Journal::open(&self.journal)?;
+        let mut journal = Journal::open(&self.journal)?;
         if journal.db.fact::<bool>(crate::journal::IS_BACKUP)? == Some(true) {
             return Err(StartError::WouldFork(format!(
                 "{} is a backup, has gone back in time, or is half restored; `odw relay restore` makes a relay from it",
                 self.journal
             )));
         }
-        if !journal.db.is_shared() && journal.db.fact::<String>("moving")?.is_some() {
+        if !journal.db.is_shared() && journal.db.fact::<String>(crate::journal::MOVING)?.is_some() {
             return Err(StartError::WouldFork(
                 "this journal's move to PostgreSQL was cut short; run `odw relay move` again".into(),
             ));
@@ -101,6 +101,17 @@ impl Storage {
         {
             return Err(foreign);
         }
-        self.key_for(&journal).map(|key| (journal, key))
+        journal.db.begin()?;
+        // Only a relay makes such a key, so it has served a journal that this one knows nothing of.
+        let has_lost_all = journal.relay_key()?.is_none() && self.key.exists();
+        let key = self.key_for(&journal)?;
+        if has_lost_all {
+            tracing::warn!(
+                "the key has been used, and {} is empty, so this start is published as a restore",
+                self.journal
+            );
+            journal.declare_restore(&key, now)?;
+        }
+        Ok((journal, key))
     }
 }

@@ -231,6 +231,11 @@ impl Sql {
         )
     }
 
+    /// Removes one, in the next commit.
+    pub fn forget_fact(&self, name: &str) -> Result<()> {
+        self.write("DELETE FROM fact WHERE name = ?1", values![name])
+    }
+
     /// Has `wake` called whenever any connection notifies `channel`. A file has no other writer, so it never is.
     pub fn listen(&self, channel: &str, wake: Waker) -> Result<()> {
         match &self.0 {

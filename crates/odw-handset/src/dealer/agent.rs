@@ -89,6 +89,10 @@ impl Agent {
         (papers.map(|new| self.papers = new).is_some(), posture.map(|new| self.posture = new).is_some())
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stops.halted || self.stops.revoke(&self.papers)
+    }
+
     pub fn is_supervised(&self) -> bool {
         self.lapses_at.is_some()
     }
@@ -193,11 +197,11 @@ impl Dealer {
         let Some(agent) = &mut self.agent else { return Ok(()) };
         let later = if told.since > agent.stops.since { told } else { agent.stops };
         let stops = Stops { revoked_through: told.revoked_through.max(agent.stops.revoked_through), ..later };
-        let is_stopped = stops.halted || stops.revoked_through >= agent.papers.policy.ts;
+
         if std::mem::replace(&mut agent.stops, stops) == stops {
             return Ok(());
         }
-        if is_stopped {
+        if agent.is_stopped() {
             self.pull_all_quotes();
         }
         self.ledger.set_fact("stops", &stops)

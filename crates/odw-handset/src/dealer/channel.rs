@@ -26,6 +26,12 @@ pub struct Stops {
     pub revoked_through: Millis,
 }
 
+impl Stops {
+    pub fn revoke(&self, papers: &Papers) -> bool {
+        self.revoked_through >= papers.policy.ts
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub ts: Millis,

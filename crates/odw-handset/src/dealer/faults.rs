@@ -5,12 +5,13 @@ use super::{
     jobs::{Job, Stage},
     line::Line,
 };
-use crate::api::Reply;
-use crate::{Error, api::Happening};
+use crate::{
+    Error,
+    api::{Happening, Outcome, Reply},
+};
 use odw_disk::DiskError;
 use odw_protocol::{
-    ConvId, Fault, Json, Party, Seq, Transcript,
-    document::{Document, Restore},
+    ConvId, Fault, Json, Party, Seq,
     message::{Delivery, FromRelay, ToRelay},
     object,
     verb::Verb,
@@ -20,48 +21,6 @@ use odw_protocol::{
 const PROOF_MAX_FRAMES: Seq = 500;
 
 impl Dealer {
-    pub(super) fn receive_restore(&mut self, signed: Option<&str>) {
-        let restore = signed.and_then(|signed| Restore::verify(&signed.parse().ok()?).ok());
-        self.restored_at =
-            restore.filter(|restore| restore.relay_pk == self.relay.key()).map_or(0, |restore| restore.ts);
-        if self.restored_at > 0 && self.agent.is_none() {
-            let reclaim = crate::chores::Chore::Reclaim(self.settings.code.clone(), self.settings.about.clone());
-            self.outputs.push(super::Output::Chore(None, reclaim));
-        }
-    }
-
-    /// A relay that has published a restore may lack the end of an older line, or have let its id be used again.
-    fn is_explained_by_restore(&self, conv: ConvId, fault: &Fault, offered: &FromRelay) -> bool {
-        let head =
-            self.lines.get(&conv).and_then(|line| line.transcript.as_ref()).map(|held| held.conversation().head());
-        let is_since = match offered {
-            FromRelay::Frame(frame) => frame.rts >= self.restored_at,
-            FromRelay::Sync(sync) => sync.rts >= self.restored_at,
-            _ => false,
-        };
-        head.is_some_and(|head| head.rts < self.restored_at) && (is_since || matches!(fault, Fault::Rollback { .. }))
-    }
-
-    /// Closes the line, and keeps our own receipted copy of it. What we had out may have been recorded and lost.
-    fn lose_to_restore(&mut self, conv: ConvId) -> Result<(), DiskError> {
-        let line = self.line(conv);
-        let (was_open, jobs) =
-            (!line.is_closed(), line.jobs.extract_if(.., |job| job.awaits().is_some()).collect::<Vec<_>>());
-        line.transcript.iter_mut().filter(|_| was_open).for_each(Transcript::time_out);
-        (line.abandoned, line.spoiled, line.outbox) = (true, true, Vec::new());
-        self.gaps.remove(&conv);
-        for job in jobs {
-            let message = "It was sent before the relay was restored from a backup, so the OUTCOME IS UNKNOWN. Ask the other side.";
-            self.finish(conv, job, Reply::not(crate::api::Outcome::Unknown, "restored", message).into())?;
-        }
-        let detail = "the relay was restored from a backup, and lost its last frames; ask them whether they dealt";
-        if was_open {
-            self.note(conv, Happening::Closed, false, self.relay_now(), |event| event.message = detail.into())
-        } else {
-            Ok(())
-        }
-    }
-
     /// Stops all dealing, and keeps what the relay sent beside what it had sent before.
     pub(super) fn accuse(
         &mut self,
@@ -131,6 +90,18 @@ impl Dealer {
         self.touched.insert(conv);
     }
 
+    /// Ends a line on our side alone. What we had out is not sent again, and its fate stays unknown.
+    pub(super) fn give_up(&mut self, conv: ConvId, code: &str, sent_how: &str) -> Result<(), DiskError> {
+        self.gaps.remove(&conv);
+        let line = self.line(conv);
+        (line.abandoned, line.spoiled, line.outbox) = (true, true, Vec::new());
+        let message = format!("It was sent {sent_how}, so the OUTCOME IS UNKNOWN. Ask the other side.");
+        for job in line.jobs.extract_if(.., |job| job.awaits().is_some()).collect::<Vec<_>>() {
+            self.finish(conv, job, Reply::not(Outcome::Unknown, code, &message).into())?;
+        }
+        Ok(())
+    }
+
     pub(super) fn check_trusted(&self) -> Result<(), Error> {
         self.fault.as_ref().map_or(Ok(()), |fault| Err(Error::new("relay_fault", fault)))
     }
@@ -141,20 +112,13 @@ impl Dealer {
         }
         self.touched.extend(self.lines.keys());
         for conv in self.lines.values().filter(|line| line.spoiled).map(|line| line.conv).collect::<Vec<_>>() {
-            self.gaps.remove(&conv);
-            // The END is a courtesy to the other side. What else was out is not sent again, and its fate stays unknown.
+            // The END is a courtesy to the other side.
             if self.lines[&conv].ward.is_none() {
                 let _ = self.send(conv, Verb::End, object! {}, None);
             }
-            let line = self.line(conv);
-            let (end, jobs) = (std::mem::take(&mut line.outbox).pop(), std::mem::take(&mut line.jobs));
-            line.abandoned = true;
+            let end = self.line(conv).outbox.pop();
             self.outputs.extend(end.map(|end| Output::Send(ToRelay::Frame(end.frame))));
-            for job in jobs {
-                let message =
-                    "It was sent on a line that the relay spoiled, so the OUTCOME IS UNKNOWN. Ask the other side.";
-                self.finish(conv, job, Reply::not(crate::api::Outcome::Unknown, "relay_fault", message).into())?;
-            }
+            self.give_up(conv, "relay_fault", "on a line that the relay spoiled")?;
         }
         self.ledger.set_fact("fault", &self.fault)?;
         Ok(Reply::ok("Dealing again. The lines that the relay spoiled are given up; their frames are kept."))

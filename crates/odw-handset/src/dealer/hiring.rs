@@ -55,12 +55,11 @@ impl Dealer {
         self.settings.linked_wallet()?;
         self.check_reachable(&deal)?;
         if let Some(agent) = &self.agent {
-            let is_stopped = agent.stops.halted || agent.stops.revoked_through >= agent.papers.policy.ts;
             let refuse = |code, why: &str| Reply {
                 guide: deal.guide().cloned(),
                 ..Reply::not(Outcome::Refused, code, format!("REFUSED: {why}. Nothing was sent."))
             };
-            if is_stopped && matches!(act.action, Action::Pay | Action::Propose | Action::Agree) {
+            if agent.is_stopped() && matches!(act.action, Action::Pay | Action::Propose | Action::Agree) {
                 return Err(refuse(
                     "halted",
                     "a halted or revoked agent neither pays nor splits; its keeper still guards each deadline",

@@ -17,7 +17,7 @@ impl Dealer {
     pub(super) fn receive(&mut self, message: FromRelay) -> Result<(), DiskError> {
         match message {
             FromRelay::Welcome { convs, restored } => {
-                self.receive_restore(restored.as_deref());
+                self.receive_restore(restored.as_deref())?;
                 self.receive_welcome(&convs)
             }
             FromRelay::Frame(frame) => self.receive_frame(&frame),

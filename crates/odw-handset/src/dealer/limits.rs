@@ -206,7 +206,7 @@ impl Dealer {
         let Some(agent) = &self.agent else { return Ok(None) };
         if agent.stops.halted {
             return Err(halted());
-        } else if agent.stops.revoked_through >= agent.papers.policy.ts {
+        } else if agent.stops.revoke(&agent.papers) {
             return Err(
                 Reply::not(Outcome::Refused, "mandate_invalid", "Your mandate is revoked. Nothing was sent.").into()
             );

@@ -21,6 +21,7 @@ mod peers;
 mod queries;
 mod quoting;
 mod requests;
+mod restores;
 mod resuming;
 mod sealing;
 mod sending;
@@ -87,6 +88,8 @@ pub enum Input {
     Listing(Query, Result<Option<Box<Listing>>, Error>),
     /// The answer to [`Output::FetchInbox`]: every conversation after the cursor, each with its own.
     Inbox(Result<Vec<(u64, Sync)>, Error>),
+    /// The relay has all that [`Output::Recover`] held, for the restore of this time.
+    Recovered(Millis),
     /// The keeper has news.
     Keeper(Report),
     /// The answer to [`Output::FetchPrice`].
@@ -106,6 +109,8 @@ pub enum Output {
     FetchInbox(u64),
     /// Keep the proof of a relay's fault as a file of this name.
     KeepProof(String, String),
+    /// Give a restored relay what it may have lost.
+    Recover(Box<crate::Recovery>),
     /// Pass this to the keeper.
     Keeper(Errand),
     /// Do this, and answer the request with its result.
@@ -292,6 +297,7 @@ impl Dealer {
                 self.gaps.clear();
             }
             Input::Listing(query, found) => self.receive_listing(&query, found)?,
+            Input::Recovered(restored_at) => self.receive_recovered(restored_at)?,
             Input::Keeper(report) => self.receive_report(report)?,
             Input::Inbox(rows) => self.receive_inbox(rows)?,
         }

@@ -61,6 +61,17 @@ impl Wards {
         self.all.keys().copied().collect()
     }
 
+    pub fn posture(&self) -> Option<Posture> {
+        Posture::verify(&self.posture.as_ref()?.parse().ok()?).ok()
+    }
+
+    /// The papers that we have revoked, and not renewed.
+    pub fn revoked(&self) -> Vec<Papers> {
+        let is_revoked =
+            |papers: &&Papers| self.stops.get(&papers.policy.agent_pk).is_some_and(|stops| stops.revoke(papers));
+        self.all.values().map(|ward| &ward.papers).filter(is_revoked).cloned().collect()
+    }
+
     fn named(&self, typed: &str) -> Result<&Papers, Error> {
         self.all
             .values()

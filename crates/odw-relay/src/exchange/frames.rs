@@ -16,7 +16,7 @@ impl Exchange {
     pub fn submit(&mut self, frame: VerifiedFrame, origin: Option<&Socket>) -> Result<Utf8Bytes, Failure> {
         let (conv, sender, now) = (frame.conv, frame.signed.pk, self.now);
         let (own, binding) = self.check_sender(&frame)?;
-        self.check_time(frame.ts)?;
+        self.check_time(frame.ts, frame.verb == Verb::Call)?;
         let started = if self.fetch(conv)? { None } else { Some(self.start(&frame)?) };
         let parties = started.as_ref().unwrap_or_else(|| &self.lines[&conv].conversation).parties();
         let mut standings = self.standings(parties)?;
@@ -88,6 +88,9 @@ impl Exchange {
 
     fn start(&mut self, frame: &VerifiedFrame) -> Result<Conversation, Failure> {
         let conversation = Conversation::for_call(frame, self.now)?;
+        if self.is_retired(frame.conv)? {
+            return Err(Refusal::ConvExists.into());
+        }
         let callee = conversation.parties()[Party::Callee as usize];
         self.registry.standing(&self.journal, callee, self.now)?.ok_or(Refusal::UnknownCallee)?;
         Ok(conversation)

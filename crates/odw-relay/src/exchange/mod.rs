@@ -225,16 +225,6 @@ impl Exchange {
         self.failing
     }
 
-    pub fn restored_at(&self) -> Option<Millis> {
-        self.restored.as_ref().map(|(at, _)| *at)
-    }
-
-    /// Refuses a signed time that is far from ours, or from before a restore, which may have lost what it signed.
-    fn check_time(&self, ts: Millis) -> Result<(), Refusal> {
-        Refusal::check_skew(ts, self.now)?;
-        self.restored_at().filter(|at| ts < *at).map_or(Ok(()), |at| Err(Refusal::BeforeRestore { at }))
-    }
-
     /// Runs one step of the batch, unless storage has already failed.
     pub fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, Failure>) -> Result<T, Refusal> {
         if self.failure.is_some() {

@@ -60,7 +60,7 @@ impl Exchange {
         if !matches!(post, Post::Halt(HaltAll { halted: true, .. }) | Post::Revoke(_) | Post::Suspension(_)) {
             self.check_not_suspended(signer)?;
         }
-        self.check_time(ts)?;
+        self.check_time(ts, matches!(post, Post::Halt(HaltAll { halted: false, .. })))?;
         if self.journal.last_document(kind, signer, &subject)?.is_some_and(|last| ts <= last) {
             return Err(Refusal::StaleDocument("`ts` must be later than that of the last such document").into());
         }

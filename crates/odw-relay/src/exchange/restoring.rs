@@ -2,16 +2,76 @@
 
 use odw_disk::DiskError;
 use odw_protocol::{
-    CloseReason, Conversation, Json, Millis, Refusal, Seq,
+    CloseReason, ConvId, Conversation, Json, Millis, Refusal, SecretKey, Seq,
     document::{Document, Mandate, Restore, Suspension},
+    limits::SKEW_MAX_MS,
     message::Delivery,
 };
 use odw_sql::values;
 
 use super::{Exchange, Post};
-use crate::{Failure, journal::Journal, record::Record};
+use crate::{
+    Failure,
+    journal::{Journal, floor_at},
+    record::Record,
+};
+
+/// How far ahead a client's reading of relay time can honestly be.
+const LEAD_MAX_MS: Millis = 1_000;
+
+fn retired(conv: ConvId) -> String {
+    format!("lost {conv}")
+}
+
+impl Journal {
+    /// Publishes that frames from before `at` may be missing. Ids go on from above any that can have been given, so
+    /// that no client's cursor skips what is new.
+    pub fn declare_restore(&mut self, key: &SecretKey, at: Millis) -> Result<(), DiskError> {
+        let signed = Restore { relay_pk: key.public(), ts: at }.sign(key);
+        self.db.set_fact("floor", &floor_at(at))?;
+        self.db.set_fact("restored", &(at, signed.to_string()))?;
+        self.add_document(Restore::V, key.public(), "", at, &signed)
+    }
+}
 
 impl Exchange {
+    pub fn restored_at(&self) -> Option<Millis> {
+        self.restored.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Refuses a signed time that is far from ours, or from before a restore, which may have lost what it signed.
+    ///
+    /// What was signed before a restore can be dated after it. That matters for what `starts` something, a CALL or a
+    /// lift, so for as long as it could be such a one, it must bear the present time.
+    pub(super) fn check_time(&self, ts: Millis, starts: bool) -> Result<(), Refusal> {
+        Refusal::check_skew(ts, self.now)?;
+        match self.restored_at() {
+            Some(at) if ts < at => Err(Refusal::BeforeRestore { at }),
+            Some(at) if starts && (self.now + LEAD_MAX_MS..at + SKEW_MAX_MS).contains(&ts) => {
+                Err(Refusal::AheadOfRestore { now: self.now })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Bars the ids of those of these conversations that a restore has lost, and returns how many they are. The caller
+    /// has seen our receipt of each.
+    pub fn retire(&mut self, convs: &[ConvId]) -> Result<usize, Failure> {
+        self.restored_at().ok_or(Refusal::WrongState("this relay has never been restored"))?;
+        let mut lost = 0;
+        for conv in convs {
+            if self.journal.conversation(&conv.to_string())?.is_none() {
+                self.journal.db.set_fact(&retired(*conv), &true)?;
+                lost += 1;
+            }
+        }
+        Ok(lost)
+    }
+
+    pub(super) fn is_retired(&self, conv: ConvId) -> Result<bool, DiskError> {
+        Ok(self.restored.is_some() && self.journal.db.fact(&retired(conv))? == Some(true))
+    }
+
     /// Gives up the journal, as a crash would.
     pub fn into_journal(self) -> Journal {
         self.journal
@@ -112,9 +172,7 @@ impl Exchange {
         }
         let agents = self.journal.agents()?;
         agents.iter().try_for_each(|agent| self.registry.set_halted(&self.journal, *agent, true).map(drop))?;
-        let signed = Restore { relay_pk: self.key.public(), ts: now }.sign(&self.key);
-        self.journal.db.set_fact("restored", &(now, signed.to_string()))?;
-        self.journal.add_document(Restore::V, self.key.public(), "", now, &signed)?;
+        self.journal.declare_restore(&self.key, now)?;
         Ok([closed, agents.len()])
     }
 }

@@ -92,9 +92,10 @@ impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
-            Refusal::BadSignature | Refusal::ClockSkew { .. } | Refusal::BeforeRestore { .. } => {
-                StatusCode::UNAUTHORIZED
-            }
+            Refusal::BadSignature
+            | Refusal::ClockSkew { .. }
+            | Refusal::BeforeRestore { .. }
+            | Refusal::AheadOfRestore { .. } => StatusCode::UNAUTHORIZED,
             Refusal::WrongSender | Refusal::Unregistered | Refusal::Suspended => StatusCode::FORBIDDEN,
             Refusal::NotSupervisor | Refusal::MandateInvalid(_) | Refusal::Halted => StatusCode::FORBIDDEN,
             Refusal::UnknownConv | Refusal::UnknownCallee => StatusCode::NOT_FOUND,

@@ -3,7 +3,12 @@
 use axum::{Json as Body, extract::State};
 use odw_chain::EvmLink;
 use odw_listen::Approach;
-use odw_protocol::{Json, Refusal};
+use odw_protocol::{
+    Json, Refusal, Verifier,
+    document::{Document, HaltAll, Suspension},
+    limits::RECEIPTS_MAX_PER_POST,
+    message::{Receipt, Retired},
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -26,7 +31,7 @@ pub(super) async fn register(
     let stops = |kind: &str, flag| {
         document.get("v").and_then(Json::as_str) == Some(kind) && document.get(flag) == Some(&Json::Bool(true))
     };
-    if !stops("halt1", "halted") && !stops("suspend1", "suspended") {
+    if !stops(HaltAll::V, "halted") && !stops(Suspension::V, "suspended") {
         shared.edge.admit(peer, Approach::Register, (shared.config.clock)())?;
     }
     let post = verify(&document)?;
@@ -35,6 +40,21 @@ pub(super) async fn register(
     }
     shared.sequencer.ask(move |exchange| exchange.register(post, &document)).await?;
     Ok(Body(Registered { ok: true }))
+}
+
+/// A receipt proves itself, so anyone may show one.
+pub(super) async fn receipts(State(shared): App, Peer(peer): Peer, Text(text): Text) -> Result<Body<Retired>, Refused> {
+    shared.edge.admit(peer, Approach::Register, (shared.config.clock)())?;
+    let receipts: Vec<Receipt> = text.parse::<Json>().and_then(|list| list.decode()).map_err(Refusal::from)?;
+    if receipts.len() > RECEIPTS_MAX_PER_POST {
+        return Err(Refusal::Malformed(format!("one request may show {RECEIPTS_MAX_PER_POST} receipts")).into());
+    }
+    let relay = Verifier::new(shared.relay_pk);
+    if !receipts.iter().all(|receipt| receipt.is_signed_by(&relay)) {
+        return Err(Refusal::BadSignature.into());
+    }
+    let convs: Vec<_> = receipts.iter().map(|receipt| receipt.conv).collect();
+    Ok(Body(Retired { lost: shared.sequencer.ask(move |exchange| exchange.retire(&convs)).await? }))
 }
 
 /// A contract wallet can be asked only on a chain that this relay watches.

@@ -1,6 +1,7 @@
 //! Every route, declared once. The router and the OpenAPI description are both made from these lines, and the schemas
 //! from the types that the handlers read and write.
 
+use odw_protocol::message::{Receipt, Retired};
 use std::sync::Arc;
 
 use axum::{
@@ -110,6 +111,7 @@ pub(super) fn all() -> Router<Arc<Shared>> {
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
     let (frame, messages) = (json!(schemas.subschema_for::<Frame>()), json!(schemas.subschema_for::<Vec<Value>>()));
+    let receipts = json!(schemas.subschema_for::<Vec<Receipt>>());
     let api = Api { router: Router::new(), paths: json!({}), schemas }
         .get::<status::StatusQuery, status::Status>(
             "/status",
@@ -186,6 +188,13 @@ pub(super) fn all() -> Router<Arc<Shared>> {
         .document::<Axe>("axe", |signed| Axe::verify(signed).map(Post::Axe))
         .document::<Suspension>("suspend", |signed| Suspension::verify(signed).map(Post::Suspension))
         .registry("evmlink", |signed| EvmLink::read(signed).map(Post::Link), EvmLink::schema())
+        .post::<Retired>(
+            "/reg/receipts",
+            post(register::receipts),
+            Auth::None,
+            Some(receipts),
+            "Show a restored relay its receipts, so that the id of no lost conversation is used again",
+        )
         .post::<tunnel::Opened>(
             "/tunnel",
             post(tunnel::open),

@@ -79,10 +79,7 @@ fn check_frame(
     let signed = frame.frame().verify(known).map_err(|_| "its signature or form is wrong")?;
     let origin = (*seq == 1).then(|| Stamp { seq: 0, chain: ChainHash::origin(*conv), rts: 0 });
     let before = origin.or(before).filter(|before| before.seq + 1 == *seq).ok_or("the frame before it is missing")?;
-    let is_receipted = frame
-        .receipt
-        .as_ref()
-        .map_or(!signed.verb.is_receipted(), |receipt| relay.verifies(&frame.stamp().receipt_text(*conv), receipt));
+    let is_receipted = frame.receipt().map_or(!signed.verb.is_receipted(), |receipt| receipt.is_signed_by(relay));
     match () {
         () if (frame.conv, signed.conv, frame.seq) != (*conv, *conv, *seq) => Err("it is filed in the wrong place"),
         () if frame.chain != before.chain.extend(&frame.sig) => Err("its chain value is wrong"),
@@ -108,12 +105,7 @@ fn check_run(before: Option<&Stored>, run: &[Stored], relay: &Verifier, findings
 /// Refuses a record that another key notarised.
 pub fn check_notary(record: &Record, key: PublicKey) -> Result<(), StartError> {
     let first = record.db.json::<Delivery>("SELECT message FROM cdp_msg ORDER BY conv, seq LIMIT 1", &[])?;
-    let is_foreign = |frame: Delivery| {
-        frame
-            .receipt
-            .is_some_and(|receipt| !Verifier::new(key).verifies(&frame.stamp().receipt_text(frame.conv), &receipt))
-    };
-    if first.is_some_and(is_foreign) {
+    if first.and_then(|frame| frame.receipt()).is_some_and(|receipt| !receipt.is_signed_by(&Verifier::new(key))) {
         Err(StartError::WouldFork("this record was notarised by another key".into()))
     } else {
         Ok(())

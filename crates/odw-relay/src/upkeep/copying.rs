@@ -51,7 +51,7 @@ pub fn back_up(storage: &Storage, folder: &Path, watch: Watch<'_>) -> Result<boo
         // The journal first: whatever has been trimmed from it by then is in the record.
         let marked = vacant(&copy.journal, &journal::SCHEMA)?;
         journal.copy_to(&marked, &journal::SCHEMA, watch)?;
-        marked.write("DELETE FROM fact WHERE name = 'moving'", &[])?;
+        marked.forget_fact(journal::MOVING)?;
         marked.set_fact(journal::IS_BACKUP, &true).and_then(|()| marked.commit())?;
         if Journal::on(marked)?.relay_key()?.is_none() {
             return Err(DiskError::at(storage.journal.to_string(), "no relay has used this journal").into());
@@ -80,8 +80,8 @@ pub fn move_to(target: &Storage, watch: Watch<'_>) -> Result<usize, StartError> 
         }
         let old = existing(from, schema)?;
         // A mark in both shows a try that copied everything, and stopped before it could rename the file.
-        let mark = old.fact::<String>("moving")?;
-        let is_copied = mark.is_some() && Sql::open(to, schema)?.fact::<String>("moving")? == mark;
+        let mark = old.fact::<String>(journal::MOVING)?;
+        let is_copied = mark.is_some() && Sql::open(to, schema)?.fact::<String>(journal::MOVING)? == mark;
         if !is_copied {
             vacant(to, schema)?;
         }
@@ -91,7 +91,7 @@ pub fn move_to(target: &Storage, watch: Watch<'_>) -> Result<usize, StartError> 
     for (file, old, to, schema) in moves {
         if let Some(to) = to {
             let new = vacant(to, schema)?;
-            old.set_fact("moving", &odw_disk::nonce()).and_then(|()| old.commit())?;
+            old.set_fact(journal::MOVING, &odw_disk::nonce()).and_then(|()| old.commit())?;
             old.copy_to(&new, schema, watch)?;
         }
         drop(old);

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use odw_disk::KeyFile;
 use odw_protocol::Millis;
-use odw_sql::{Place, Sql};
+use odw_sql::Place;
 use serde::Serialize;
 
 use super::{
@@ -97,20 +97,15 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     let documents = exchange.replay_registry(&record)?;
     let adopted = exchange.adopt_conversations(&record, &frames)?;
 
-    // Above every id that the lost journal can have given, so that no client's cursor skips what is new.
     let at = (config.clock)().max(exchange.restored_at().unwrap_or(0)) + 1;
-    let floor = at * 1_000;
+    let floor = journal::floor_at(at);
     let journal = exchange.journal();
     journal.restart_log_at(floor)?;
     record.db.set_fact("floor", &floor).and_then(|()| record.db.set_fact("shipped", &floor))?;
     let [closed, halted] = exchange.declare_restore(at)?;
     let journal = exchange.journal();
-    forget_backup(&journal.db)?;
+    journal.db.forget_fact(journal::IS_BACKUP)?;
     record.db.commit()?;
     journal.commit()?;
     Ok(Restored { at, closed: closed + adopted, halted, documents })
-}
-
-fn forget_backup(journal: &Sql) -> Result<(), odw_disk::DiskError> {
-    journal.write("DELETE FROM fact WHERE name = ?1", odw_sql::values![journal::IS_BACKUP])
 }
