@@ -13,7 +13,8 @@ from typing import Any
 from .cli import Home, Profile, Run
 from .encoding import Json, kind
 from .line import Line
-from .waiting import PATIENCE_S, eventually
+from .rpc import JsonRpc
+from .waiting import eventually
 
 GRANT: Json = {"instrument": "XAU-USD", "per_deal": "100k", "per_day": "1m", "band": "XAU-USD=3300..3400"}
 
@@ -33,13 +34,13 @@ class AgentHome(Home):
         self.path, self.env["ODW_HOME"] = path, str(path)
 
 
-class Mcp:
+class Mcp(JsonRpc):
     """A raw JSON-RPC client of `odw mcp`."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
-        self.process, self._input, self._output, self._sent = process, process.stdin, process.stdout, 0
-        self._responses: dict[int, Json] = {}
+        super().__init__(process.stdout, process.stdin)
+        self.process = process
         self.greeting: Json = {}
 
     @classmethod
@@ -51,19 +52,8 @@ class Mcp:
         mcp.notify("notifications/initialized")
         return mcp
 
-    def notify(self, method: str, **members: Any) -> None:
-        self._input.write(json.dumps({"jsonrpc": "2.0", "method": method} | members).encode() + b"\n")
-
     def send(self, method: str, params: Json) -> int:
-        self._sent += 1
-        self.notify(method, id=self._sent, params=params)
-        return self._sent
-
-    async def response(self, sent: int) -> Json:
-        while sent not in self._responses:
-            response = json.loads(await asyncio.wait_for(self._output.readline(), PATIENCE_S))
-            self._responses[response.get("id")] = response
-        return self._responses[sent]
+        return self._request(method, params)
 
     def begin(self, tool: str, /, **arguments: Any) -> int:
         return self.send("tools/call", {"name": tool, "arguments": arguments})

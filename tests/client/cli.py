@@ -18,6 +18,7 @@ from typing import Any
 from .encoding import Json
 from .keys import Key
 from .process import clean_env, kill_detached, odw_binary
+from .rpc import Rpc
 from .waiting import PATIENCE_S, POLL_S
 
 
@@ -181,34 +182,3 @@ class Profile:
         seq: int = line["our_quote"]["seq"]
         await taker.hears("quote", lambda event: (event["conv"], event["quote"]["seq"]) == (line["conv"], seq))
         return seq
-
-
-class Rpc:
-    """One connection to a handset's socket. Its requests start in the order in which they are sent."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer, self._sent = reader, writer, 0
-        self._responses: dict[int, Json] = {}
-
-    def send(self, method: str, /, **params: Any) -> int:
-        self._sent += 1
-        call = {"jsonrpc": "2.0", "id": self._sent, "method": method, "params": params}
-        self._writer.write(json.dumps(call).encode() + b"\n")
-        return self._sent
-
-    async def result(self, sent: int) -> Json:
-        while sent not in self._responses:
-            response = json.loads(await asyncio.wait_for(self._reader.readline(), PATIENCE_S))
-            self._responses[response["id"]] = response
-        assert "result" in self._responses[sent], self._responses[sent]
-        result: Json = self._responses[sent]["result"]
-        return result
-
-    async def __call__(self, method: str, /, **params: Any) -> Json:
-        return await self.result(self.send(method, **params))
-
-    async def begin(self, method: str, /, **params: Any) -> int:
-        """Sends a request, and returns once the handset has started on it."""
-        sent = self.send(method, **params)
-        await self("status")
-        return sent

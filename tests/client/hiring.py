@@ -44,7 +44,7 @@ class Verifier(Dealer):
         await self.kill()
         args = ("--as", self.code, "--json", "verifier", "serve", "--fee", fee, *(flags or ("--allow", "grep -q {}")))
         with (self.folder / "line.log").open("a") as log:
-            process = await self.home.spawn(*args, stderr=log)
+            self.process = process = await self.home.spawn(*args, stderr=log)
         assert process.stdout
         assert json.loads(await asyncio.wait_for(process.stdout.readline(), PATIENCE_S))["outcome"] == "ok"
         await self.status()

@@ -29,10 +29,9 @@ async def judge(chain, relay, home):
     await task_deal(chain)
     desk = await chain.equip(await home.init("JUDGE", relay.url))
     judge = await Verifier(desk, desk.address).serve()
-    process = home._processes[-1]
-    cap(process.pid, "handset")
+    cap(judge.process.pid, "handset")
     yield judge
-    assert process.returncode is None
+    assert judge.process.returncode is None
 
 
 async def ring(line, judge, service):
