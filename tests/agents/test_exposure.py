@@ -57,7 +57,7 @@ async def test_a_quote_that_the_relay_refuses_and_then_records_still_counts(prox
     proxy.down = lambda sent: [lie, sent] if (kind(sent), sent.get("conv")) == ("QUOTE", conv) else [sent]
     await ada.offer(conv)
     await ada.hears("quote")
-    assert (await ada.run("quote", other, "/3345", "--qty", 5, "--firm", 600)).code != 0, "two quotes are live"
+    assert (await ada.offer(other)).get("code") == "per_day", "two quotes are live"
 
 
 async def test_a_hit_that_the_relay_refuses_counts_while_it_could_still_be_recorded(proxy, hire, bot):
@@ -86,4 +86,4 @@ async def test_a_relay_that_jumps_its_clock_frees_no_limit(proxy, hire, bot):
         await proxy.cut(ada.pk)
         await ada.status(lambda now: abs(now["clock_offset_ms"] - proxy.clock_shift_ms) < 60_000)
     await ada.status()
-    assert (await ada.run("quote", other, "/3345", "--qty", 5, "--firm", 600)).code != 0, "the day was forgotten"
+    assert (await ada.offer(other)).get("code") == "per_day", "the day was forgotten"

@@ -1,10 +1,12 @@
 """Halting is easy, and lifting needs the operator's key."""
 
+import asyncio
 import json
 import os
 import pty
 
 import pytest
+from client import PATIENCE_S
 from client.agent import verbs, waiting
 
 LOCKED = {"ODW_PASSPHRASE": "correct horse"}
@@ -96,7 +98,7 @@ async def test_a_halt_never_asks_for_the_passphrase(home, anna, locked, bot, is_
         await anna.kill()
     ours, terminal = pty.openpty()
     process = await home.spawn("--as", "ANNA", "halt", stdin=terminal, start_new_session=True)
-    out, err = await process.communicate()
+    out, err = await asyncio.wait_for(process.communicate(), PATIENCE_S)
     os.close(ours)
     os.close(terminal)
     assert process.returncode == 0 and b"HALTED" in out, err

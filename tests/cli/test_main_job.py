@@ -126,7 +126,7 @@ async def test_a_code_is_never_taken_for_the_start_of_a_strangers_line_id(relay,
     await anna("call", "ABCD", "XAU-USD", "--wait", 0)
     await bot.say(conv, "QUOTE", firm())
     await anna.hears("quote")
-    await anna.run("mine", "ABCD", *BUY, "--wait", 0)
+    assert (await anna("mine", "ABCD", *BUY, "--wait", 0, exit=1))["code"] == "not_picked_up"
     assert await anna.deals() == []
 
 

@@ -98,10 +98,11 @@ async def test_mcp_refuses_an_oversized_request_without_keeping_it(mcp):
 
 
 async def test_mcp_skips_a_nested_request(mcp):
-    """The MCP SDK answers nothing that it cannot parse. The fixture checks that the next call is served."""
+    """The MCP SDK answers nothing that it cannot parse."""
     peer = Peer(mcp.process.stdout, mcp.process.stdin)
     for nested in NESTED.values():
         peer.writer.write(call("tools/call", b'{"name":"cdp_status","arguments":{"x":%s}}' % nested, b'"deep"'))
+        assert (await mcp("cdp_status"))["outcome"] == "ok"
 
 
 async def test_mcp_answers_every_call_of_a_flood(anna):

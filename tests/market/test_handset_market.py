@@ -116,7 +116,7 @@ async def test_the_handset_keeps_its_token_and_renews_it_by_itself(market, anna)
     (renewed,) = market.sql("SELECT hash FROM token")
     assert [renewed] != first
     await market.kill()
-    assert "panicked" not in (await anna("market", "search-contracts", "escrow", exit=1))["message"]
+    assert market.url in (await anna("market", "search-contracts", "escrow", exit=1))["message"]
     market.data = market.data.with_name("empty")
     await market.start()
     assert (await anna("market", "search-contracts", "escrow"))["results"]

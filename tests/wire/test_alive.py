@@ -1,4 +1,4 @@
-"""Pings, silence and readers that stall. The slowest tests are here, so the file sorts first."""
+"""Pings, silence and readers that stall."""
 
 import asyncio
 
