@@ -6,9 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alloy_primitives::{Address, B256, Bytes};
-
 use odw_protocol::Tid;
-
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -12,8 +12,11 @@ use crate::{
 };
 
 /// A step in a deal's life.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Milestone {
     /// Signed on the wire; the chain has not seen it.
     #[default]
@@ -53,12 +56,6 @@ impl Milestone {
             4 => Self::Violated,
             _ => Self::Cancelled,
         }
-    }
-}
-
-impl std::fmt::Display for Milestone {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
     }
 }
 
@@ -131,8 +128,8 @@ pub(crate) fn kinds() -> Vec<B256> {
 }
 
 impl Log {
-    /// Its wallets are left out: only the hirer has consented when an escrow is created.
-    fn of_a_task(&self) -> Option<TaskFact> {
+    /// The event, the ticket's hash, and whom the log names.
+    fn of_a_task(&self) -> Option<(Milestone, B256, Option<Address>)> {
         let (event, party) = match TaskDealEvents::decode_raw_log(&self.topics, &self.data).ok()? {
             TaskDealEvents::DealCreated(log) => (Milestone::Funded, Some(log.partyA)),
             TaskDealEvents::DealAccepted(_) => (Milestone::Active, None),
@@ -143,7 +140,7 @@ impl Log {
             TaskDealEvents::DealEnded(log) => (Milestone::ending(log.phase, log.violator), None),
             _ => return None,
         };
-        Some((event, B256::try_from(self.data.get(..32)?).ok()?, party, None))
+        Some((event, B256::try_from(self.data.get(..32)?).ok()?, party))
     }
 
     pub(crate) fn sighting(&self, final_block: u64) -> Option<Sighting> {
@@ -157,7 +154,8 @@ impl Log {
             Ok(Event::Voided(log)) => (Milestone::Void, log.ticketHash, None, None),
             Err(_) => match Swapped::decode_raw_log(&self.topics, &self.data) {
                 Ok(log) => (Milestone::Settled, log.ticketHash, None, Some([log.buyer, log.seller])),
-                Err(_) => self.of_a_task()?,
+                // Its wallets are left out: only the hirer has consented when an escrow is created.
+                Err(_) => self.of_a_task().map(|(event, hash, party)| (event, hash, party, None))?,
             },
         };
         let (tid, block) = (Tid(self.topics.get(1)?.0), self.block_number);
@@ -173,6 +171,3 @@ impl Log {
         Some(Sighting { contract: self.address, ticket_hash, wallets, party, fact })
     }
 }
-
-/// The event, the ticket's hash, whom the log names, and the wallets that have consented.
-type TaskFact = (Milestone, B256, Option<Address>, Option<[Address; 2]>);

@@ -125,11 +125,6 @@ impl Database {
         Ok(self.0.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
     }
 
-    /// The first column of every row.
-    pub fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, DiskError> {
-        self.rows(sql, params, |row| row.get(0))
-    }
-
     /// The first column of the first row, read as JSON.
     pub fn json<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Option<T>, DiskError> {
         Ok(self.value(sql, params)?.map(|JsonColumn(value)| value))

@@ -7,12 +7,16 @@ use odw_disk::DiskError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Ledger, Profile};
+use crate::{
+    Error, Ledger, Profile,
+    profile::{KEY_FILE, LEDGER_FILE, SETTINGS_FILE},
+    settlement::{KEYSTORE_FILE, PASSWORD_FILE},
+};
 
 const FORMAT: &str = "odw-backup";
 const VERSION: u32 = 1;
 /// The settings come last, since a folder that has them counts as a profile.
-const FILES: [&str; 4] = ["key.json", "wallet.json", "wallet.password", "profile.json"];
+const FILES: [&str; 4] = [KEY_FILE, KEYSTORE_FILE, PASSWORD_FILE, SETTINGS_FILE];
 /// What only the ledger knows: a desk's agents, an agent's own later papers, what stops either, and a relay's fault.
 const FACTS: [&str; 6] = ["agents", "agents_stops", "posture", "papers", "stops", "fault"];
 
@@ -27,7 +31,7 @@ struct Backup {
 impl Profile {
     /// Its public key, which needs no passphrase.
     pub fn public_key(&self) -> Result<odw_protocol::PublicKey, Error> {
-        Ok(odw_disk::KeyFile::read(&self.folder().join(FILES[0]))?.public())
+        Ok(odw_disk::KeyFile::read(&self.folder().join(KEY_FILE))?.public())
     }
 
     /// An armoured `age` file under `passphrase`.
@@ -70,7 +74,7 @@ impl Profile {
             ));
         }
         odw_disk::create_private_dir(folder)?;
-        let ledger = Ledger::open(&folder.join("ledger.db"))?;
+        let ledger = Ledger::open(&folder.join(LEDGER_FILE))?;
         FACTS
             .iter()
             .filter_map(|name| backup.facts.get_key_value(*name))

@@ -154,10 +154,7 @@ impl RelayUrl {
     /// Has the relay suspend a desk whose key is stolen. It needs the desk's recovery key, and no profile.
     pub async fn report_compromise(&self, code: &str, recovery: &SecretKey) -> Result<(), Error> {
         let relay = RelayClient::new(self.clone())?;
-        let desk = relay
-            .look_up(&Query::typed(code)?)
-            .await?
-            .ok_or_else(|| Error::new("unknown_callee", format!("no desk is {code} on this relay")))?;
+        let desk = relay.look_up(&Query::typed(code)?).await?.ok_or_else(|| Error::nobody(code))?;
         let (signer_pk, ts) = (recovery.public(), relay.status().await?.now);
         let order = Suspension {
             signer_pk,

@@ -28,9 +28,13 @@ impl Error {
         Self::new("usage", message)
     }
 
+    pub(crate) fn nobody(name: &str) -> Self {
+        Self::new("unknown_callee", format!("nobody is registered as {name} on this relay; `odw who` lists who is"))
+    }
+
     /// An error with the chain of causes behind it.
     pub(crate) fn caused(code: &str, context: &str, error: &dyn std::error::Error) -> Self {
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let root = odw_http::root_cause(error);
         Self::new(code, format!("{context}: {root}"))
     }
 }

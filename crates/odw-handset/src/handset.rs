@@ -22,7 +22,7 @@ use crate::{
     Error, Keys, Profile,
     api::{Order, Outcome, Reply},
     chores::Errands,
-    dealer::{ClientId, Dealer, Input, Output, Ticket},
+    dealer::{ClientId, Dealer, Input, Output, Tag},
     link::{Clock, Link},
     settlement::{ChainSettings, Errand, keeper::Keeper, required},
     tasks::{Clerk, Verifier},
@@ -209,7 +209,7 @@ struct Driver {
     folder: PathBuf,
     runtime: Handle,
     wire: Option<mpsc::UnboundedSender<ToRelay>>,
-    answers: HashMap<Ticket, Answer>,
+    answers: HashMap<Tag, Answer>,
 }
 
 impl Driver {
@@ -219,7 +219,7 @@ impl Driver {
         mut mailbox: mpsc::Receiver<Mail>,
         busy: &watch::Sender<bool>,
     ) -> Result<(), DiskError> {
-        let (clock, mut batch, mut tickets) = (Arc::clone(&self.errands.signer.clock), Vec::new(), 0);
+        let (clock, mut batch, mut tags) = (Arc::clone(&self.errands.signer.clock), Vec::new(), 0);
         loop {
             self.flush(&mut dealer)?;
             busy.send_if_modified(|busy| std::mem::replace(busy, dealer.is_busy()) != *busy);
@@ -233,9 +233,9 @@ impl Driver {
                 let input = match mail {
                     Mail::Input(input) => input,
                     Mail::Request(client, order, answer) => {
-                        tickets += 1;
-                        self.answers.insert(tickets, answer);
-                        Input::Request(tickets, client, order)
+                        tags += 1;
+                        self.answers.insert(tags, answer);
+                        Input::Request(tags, client, order)
                     }
                     Mail::Connected(wire, welcome) => {
                         self.flush(&mut dealer)?; // What was meant for the last socket must not go out on this one.
@@ -253,23 +253,20 @@ impl Driver {
         for output in dealer.commit(self.errands.signer.clock.local())? {
             match output {
                 Output::Send(message) => _ = self.wire.as_ref().map(|wire| wire.send(message).is_ok()),
-                Output::Reply(ticket, result) => {
-                    _ = self.answers.remove(&ticket).map(|answer| answer.send(*result).is_ok())
-                }
+                Output::Reply(tag, result) => _ = self.answers.remove(&tag).map(|answer| answer.send(*result).is_ok()),
                 Output::KeepProof(name, text) => {
                     odw_disk::write_private(&self.folder.join(name), text.as_bytes(), true)?
                 }
                 Output::Keeper(errand) => drop(self.keeper.send(errand)),
-                Output::Chore(ticket, chore) => {
-                    let (errands, answer) =
-                        (self.errands.clone(), ticket.and_then(|ticket| self.answers.remove(&ticket)));
+                Output::Chore(tag, chore) => {
+                    let (errands, answer) = (self.errands.clone(), tag.and_then(|tag| self.answers.remove(&tag)));
                     self.runtime.spawn(async move {
                         let result = errands.run(chore).await;
                         answer.map(|answer| answer.send(result).is_ok())
                     });
                 }
-                Output::Clerk(ticket, request) => {
-                    let (working, answer) = (Arc::clone(&self.clerk).carry_out(*request), self.answers.remove(&ticket));
+                Output::Clerk(tag, request) => {
+                    let (working, answer) = (Arc::clone(&self.clerk).carry_out(*request), self.answers.remove(&tag));
                     self.runtime.spawn(async move {
                         let result = working.await;
                         answer.map(|answer| answer.send(result).is_ok())

@@ -34,6 +34,7 @@ pub mod policy;
 mod profile;
 mod recovery;
 mod relay_client;
+mod service;
 pub mod settlement;
 pub mod tasks;
 

@@ -19,8 +19,9 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
-const SETTINGS_FILE: &str = "profile.json";
-const KEY_FILE: &str = "key.json";
+pub(crate) const LEDGER_FILE: &str = "ledger.db";
+pub(crate) const SETTINGS_FILE: &str = "profile.json";
+pub(crate) const KEY_FILE: &str = "key.json";
 
 /// What `profile.json` holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,7 +259,7 @@ impl Profile {
     }
 
     pub(crate) fn ledger(&self) -> Result<crate::Ledger, Error> {
-        Ok(crate::Ledger::open(&self.folder.join("ledger.db"))?)
+        Ok(crate::Ledger::open(&self.folder.join(LEDGER_FILE))?)
     }
 
     /// Claims the profile, since two handsets on one key would each count only their own deals.

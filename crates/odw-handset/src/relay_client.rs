@@ -6,8 +6,7 @@ use odw_http::{Client, Endpoint, RequestBuilder};
 use odw_protocol::{
     Frame, Json, PublicKey, SecretKey,
     feeds::{Listing, RelayStatus},
-    message::{Page, Receipt, Reject, Retired, Sync, http_text},
-    text::inert,
+    message::{Page, Receipt, Retired, Sync, http_text},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -51,15 +50,7 @@ impl RelayClient {
     }
 
     async fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        let (answer, relay) = (self.0.send(request).await?, self.0.endpoint());
-        let foreign = |_| {
-            Error::new("not_a_relay", format!("{relay} answered ({}), but not as an ODW relay does", answer.status))
-        };
-        if answer.status == 200 {
-            return serde_json::from_slice(&answer.body).map_err(foreign);
-        }
-        let reject: Reject = serde_json::from_slice(&answer.body).map_err(foreign)?;
-        Err(Error::new(&inert(&reject.code), format!("the relay refused: {}", inert(&reject.error))))
+        crate::service::answer("relay", &self.0, request).await
     }
 
     pub async fn status(&self) -> Result<RelayStatus, Error> {

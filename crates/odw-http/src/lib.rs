@@ -26,6 +26,11 @@ const ANSWER_MAX_BYTES: usize = 32 << 20;
 #[error("{0}")]
 pub struct HttpError(pub String);
 
+/// The words of the error at the bottom of a chain, which says what really went wrong.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// A URL that is `https://`, or `http://` on this machine. With no scheme, it gets the one that it may have.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -59,8 +64,7 @@ impl Endpoint {
     }
 
     fn unreachable(&self, error: reqwest::Error) -> HttpError {
-        let error: &dyn std::error::Error = &error.without_url();
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let root = root_cause(&error.without_url());
         HttpError(format!("cannot reach {}: {root}", self.origin()))
     }
 

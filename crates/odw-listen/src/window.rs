@@ -4,10 +4,10 @@ use std::{
     collections::{HashMap, VecDeque},
     hash::Hash,
     net::{IpAddr, Ipv6Addr},
-    sync::{Mutex, PoisonError},
 };
 
 use odw_protocol::{Millis, Refusal, limits::RATE_WINDOW_MS};
+use parking_lot::Mutex;
 
 /// The times of one sender's recent actions. A limit of 0 is no limit.
 #[derive(Debug, Default)]
@@ -92,6 +92,6 @@ impl Edge {
 
     /// Counts an approach if it fits.
     pub fn admit(&self, address: IpAddr, approach: Approach, now: Millis) -> Result<(), Refusal> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).admit((customer(address), approach), now)
+        self.0.lock().admit((customer(address), approach), now)
     }
 }

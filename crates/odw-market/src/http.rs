@@ -16,7 +16,7 @@ use odw_protocol::market::{GetNonce, Kind, Login, MarketStatus, NewListing, Resu
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{MarketError, Shared, locked, malformed};
+use crate::{MarketError, Shared, malformed};
 
 type App = State<Arc<Shared>>;
 type Answer<T> = Result<Json<T>, MarketError>;
@@ -105,7 +105,7 @@ async fn status(State(shared): App) -> Json<MarketStatus> {
         chain_id: shared.chain_id,
         relay: shared.config.relay.as_ref().map(ToString::to_string),
         indexed_block: shared.indexed.load(Ordering::Relaxed),
-        listings: locked(&shared.catalogue).listings.iter().filter(|listing| listing.is_shown()).count(),
+        listings: shared.catalogue.lock().listings.iter().filter(|listing| listing.is_shown()).count(),
     })
 }
 

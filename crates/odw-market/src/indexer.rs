@@ -5,7 +5,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -17,7 +17,7 @@ use odw_chain::{
 use odw_protocol::market::{Kind, Track};
 use serde::{Deserialize, Serialize};
 
-use crate::{MarketError, Ruling, Shared, locked};
+use crate::{MarketError, Ruling, Shared};
 
 /// The pause between polls: of a chain on this machine, and of a real one.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(4));
@@ -78,7 +78,7 @@ impl ChainDeal {
 
 impl Shared {
     fn rulings(&self) -> Result<HashMap<Address, Ruling>, MarketError> {
-        let mut rulings = locked(&self.store).rulings()?;
+        let mut rulings = self.store.lock().rulings()?;
         rulings.entry(Treasury::NOBODY.contract()).or_insert(Ruling::Verified);
         Ok(rulings)
     }
@@ -106,7 +106,7 @@ impl Shared {
                 track.failed += u32::from(went_well == Some(false));
             }
             let standing = Standing { tracks, rulings };
-            *shared.standing.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(standing);
+            *shared.standing.write() = Arc::new(standing);
             Ok(())
         })
         .await
@@ -120,7 +120,7 @@ impl Shared {
                 continue;
             };
             let name = format!("{} {}", log.address, B256::from_slice(ticket));
-            let known = deals.remove(&name).map_or_else(|| locked(&self.store).deal(&name), |deal| Ok(Some(deal)))?;
+            let known = deals.remove(&name).map_or_else(|| self.store.lock().deal(&name), |deal| Ok(Some(deal)))?;
             let deal = match (known, event) {
                 (None, Event::DealCreated(created)) if !created.amount.is_zero() => ChainDeal {
                     contract: log.address,
@@ -142,7 +142,7 @@ impl Shared {
     /// Returns whether it has reached the chain's head.
     async fn index(self: &Arc<Self>, follower: &mut Follower) -> Result<bool, MarketError> {
         let (head, stored) =
-            (self.rpc.block(At::Latest).await?, self.apart(|shared| Ok(locked(&shared.store).cursor()?)).await?);
+            (self.rpc.block(At::Latest).await?, self.apart(|shared| Ok(shared.store.lock().cursor()?)).await?);
         let cursor = match (stored, self.config.from_block) {
             (Some(cursor), _) => cursor,
             (None, Some(first)) => self.rpc.block(At::Number(first.saturating_sub(1))).await?.into(),
@@ -155,7 +155,7 @@ impl Shared {
             .apart(move |shared| {
                 let deals = shared.changes(&batch.sightings)?;
                 if stored != Some(batch.cursor) {
-                    locked(&shared.store).advance(&deals, batch.cursor)?;
+                    shared.store.lock().advance(&deals, batch.cursor)?;
                 }
                 Ok(!deals.is_empty() || shared.rulings()? != shared.standing().rulings)
             })

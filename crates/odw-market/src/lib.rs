@@ -17,7 +17,7 @@ use std::{
     fs::File,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
+    sync::Arc,
 };
 
 use odw_chain::{Address, ChainError, Rpc};
@@ -25,6 +25,7 @@ use odw_disk::DiskError;
 use odw_http::{Client, Endpoint, HttpError};
 use odw_listen::{Edge, Tls};
 use odw_sql::Place;
+use parking_lot::{Mutex, RwLock};
 pub use store::Ruling;
 use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
 
@@ -90,10 +91,6 @@ fn malformed(cause: impl ToString) -> MarketError {
     MarketError::Refused(400, "malformed", cause.to_string())
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// What every request can reach.
 struct Shared {
     config: Config,
@@ -125,7 +122,7 @@ impl Shared {
             let _turn = turn;
             let result = work(&shared);
             if matches!(result, Err(MarketError::Disk(_))) {
-                locked(&shared.store).revive(&shared.config.place());
+                shared.store.lock().revive(&shared.config.place());
             }
             result
         })
@@ -134,7 +131,7 @@ impl Shared {
     }
 
     fn standing(&self) -> Arc<Standing> {
-        Arc::clone(&self.standing.read().unwrap_or_else(PoisonError::into_inner))
+        Arc::clone(&self.standing.read())
     }
 }
 

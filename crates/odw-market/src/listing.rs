@@ -16,7 +16,7 @@ use odw_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{MarketError, Shared, locked, malformed};
+use crate::{MarketError, Shared, malformed};
 
 const NAME_MAX_CHARS: usize = 80;
 const DESCRIPTION_MAX_CHARS: usize = 1_000;
@@ -87,21 +87,19 @@ impl Shared {
                 listing.vector = shared.encoder.encode(&listing.text())?;
             }
             // Held throughout, so that two writers leave the same listing on disk and in memory.
-            let store = locked(&shared.store);
-            if locked(&shared.catalogue)
-                .get(listing.kind, listing.address)
-                .is_some_and(|old| old.owner != listing.owner)
+            let store = shared.store.lock();
+            if shared.catalogue.lock().get(listing.kind, listing.address).is_some_and(|old| old.owner != listing.owner)
             {
                 return Err(MarketError::Refused(403, "taken", "someone else has listed that contract".into()));
             }
             store.save(&listing)?;
-            Ok(locked(&shared.catalogue).put(listing)?)
+            Ok(shared.catalogue.lock().put(listing)?)
         })
         .await
     }
 
     pub(crate) fn trader(&self, wallet: Address) -> Option<Listing> {
-        locked(&self.catalogue).get(Kind::Trader, wallet).cloned()
+        self.catalogue.lock().get(Kind::Trader, wallet).cloned()
     }
 
     /// A code, if the relay shows it linked to this wallet. With no relay, none is shown.
@@ -153,7 +151,7 @@ impl Shared {
     pub(crate) async fn list_contract(self: &Arc<Self>, owner: Address, new: NewListing) -> Result<(), MarketError> {
         let address = parse_address(new.address.as_deref().unwrap_or_default()).map_err(malformed)?;
         let words = words(&new.name, &new.description, &new.tags)?;
-        if locked(&self.catalogue).contracts_of(owner).filter(|listed| *listed != address).count()
+        if self.catalogue.lock().contracts_of(owner).filter(|listed| *listed != address).count()
             >= CONTRACTS_MAX_PER_OWNER
         {
             return Err(malformed(format!("one wallet may list {CONTRACTS_MAX_PER_OWNER} contracts")));

@@ -12,14 +12,14 @@ use odw_chain::{
 };
 use odw_disk::wall_clock;
 use odw_protocol::{
-    Millis,
+    DAY_MS, Millis,
     market::{Challenge, Login, Session},
 };
 use sha2::{Digest, Sha256};
 
-use crate::{MarketError, Shared, locked, malformed};
+use crate::{MarketError, Shared, malformed};
 
-const TOKEN_LASTS_MS: Millis = 7 * 86_400_000;
+const TOKEN_LASTS_MS: Millis = 7 * DAY_MS;
 const CHALLENGES_MAX: usize = 100_000;
 
 /// The challenges of the last five minutes. A restart forgets them, which costs a client one more request.
@@ -64,7 +64,7 @@ impl Shared {
 
     pub(crate) fn challenge(&self, wallet: &str) -> Result<Challenge, MarketError> {
         let (wallet, nonce, issued_at) = (parse_address(wallet).map_err(malformed)?, odw_disk::nonce(), wall_clock());
-        locked(&self.challenges).add(wallet, &nonce, issued_at);
+        self.challenges.lock().add(wallet, &nonce, issued_at);
         Ok(Challenge { message_to_sign: self.message(wallet, &nonce, issued_at), nonce, issued_at })
     }
 
@@ -80,8 +80,7 @@ impl Shared {
                 "this wallet has no open challenge: it was used, or has expired; ask get_nonce again".into(),
             )
         };
-        let (nonce, at) =
-            locked(&self.challenges).find(wallet, login.nonce.as_ref(), wall_clock()).ok_or_else(stale)?;
+        let (nonce, at) = self.challenges.lock().find(wallet, login.nonce.as_ref(), wall_clock()).ok_or_else(stale)?;
         let digest = login::digest(&self.message(wallet, &nonce, at));
         if !self.rpc.accepts(wallet, digest, &odw_chain::as_contracts_take_it(digest, &signature, wallet)).await? {
             return Err(MarketError::Refused(
@@ -90,19 +89,19 @@ impl Shared {
                 "that is not this wallet's signature of this market's challenge".into(),
             ));
         }
-        locked(&self.challenges).open.remove(&nonce).map(|_| wallet).ok_or_else(stale)
+        self.challenges.lock().open.remove(&nonce).map(|_| wallet).ok_or_else(stale)
     }
 
     pub(crate) async fn open_session(self: &Arc<Self>, wallet: Address) -> Result<Session, MarketError> {
         let (auth_token, now) = (const_hex::encode(odw_disk::random::<32>()), wall_clock());
         let (hash, expires_at) = (hash_of(&auth_token), now + TOKEN_LASTS_MS);
-        self.apart(move |shared| Ok(locked(&shared.store).add_token(&hash, wallet, now, expires_at)?)).await?;
+        self.apart(move |shared| Ok(shared.store.lock().add_token(&hash, wallet, now, expires_at)?)).await?;
         Ok(Session { auth_token, expires_at })
     }
 
     pub(crate) async fn holder(self: &Arc<Self>, token: &str) -> Result<Address, MarketError> {
         let hash = hash_of(token.trim());
-        let holder = self.apart(move |shared| Ok(locked(&shared.store).holder(&hash, wall_clock())?)).await?;
+        let holder = self.apart(move |shared| Ok(shared.store.lock().holder(&hash, wall_clock())?)).await?;
         holder.ok_or_else(|| {
             MarketError::Refused(
                 401,

@@ -7,7 +7,7 @@ use odw_protocol::market::{Found, Kind, Score, Search, Track};
 use crate::{
     MarketError, Ruling, Shared,
     listing::{TAGS_MAX, tag_of},
-    locked, malformed,
+    malformed,
 };
 
 /// The most points that each part can give.
@@ -71,7 +71,7 @@ impl Shared {
             return Err(malformed(problem));
         }
         let wanted = if query.is_empty() { Vec::new() } else { self.encoder.encode(query)? };
-        let (standing, catalogue) = (self.standing(), locked(&self.catalogue));
+        let (standing, catalogue) = (self.standing(), self.catalogue.lock());
         let keywords = catalogue.keyword_scores(kind, query)?;
         let mut ranked = Vec::new();
         for (place, listing) in

@@ -6,17 +6,14 @@
 mod answer;
 mod tools;
 
-use std::{
-    net::Shutdown,
-    os::unix::net::UnixStream,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{net::Shutdown, os::unix::net::UnixStream, sync::Arc};
 
 use odw_handset::{
     Error,
     api::{Nothing, Order, Reply, Request},
     local::Connection,
 };
+use parking_lot::Mutex;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
@@ -60,14 +57,14 @@ struct Server {
 impl Server {
     fn request(&self, order: &Order) -> Result<Reply, Error> {
         loop {
-            let pooled = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let pooled = self.idle.lock().pop();
             let was_pooled = pooled.is_some();
             let mut connection = pooled.map_or_else(|| (self.connect)(), Ok)?;
             match connection.request(order.clone()) {
                 // The handset was restarted since this connection was made, and never saw the request.
                 Err(error) if error.code == "stopped" && was_pooled => {}
                 result => {
-                    self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+                    self.idle.lock().push(connection);
                     return result;
                 }
             }

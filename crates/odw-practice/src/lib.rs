@@ -16,6 +16,7 @@ use odw_handset::{
     api::{Call, Span},
     policy::Limits,
 };
+use odw_protocol::DAY_MS;
 use odw_relay::{Config, Relay};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -130,7 +131,7 @@ async fn hire_agent(desk: &Profile, folder: &Path, chain: &Chain) -> Result<(), 
     let grant = Grant {
         instruments: vec![INSTRUMENT.into(), hired::INSTRUMENT.into()],
         per_deal_usd: 100_000.into(),
-        lasts: 86_400_000,
+        lasts: DAY_MS,
         limits,
     };
     let (agent, _) = Operator::new(desk.clone(), desk.unlock(None)?.key)?

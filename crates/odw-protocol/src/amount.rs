@@ -92,6 +92,11 @@ impl Amount {
         format!("{:.*}", self.0.scale().max(2) as usize, self.0)
     }
 
+    /// What goes before a gain or a position that is shown with its sign: `+`, or nothing.
+    pub fn plus_sign(self) -> &'static str {
+        if self > Self::ZERO { "+" } else { "" }
+    }
+
     /// As a sum of money is shown: `16,727.50`.
     pub fn as_money(self) -> String {
         let mut text = self.as_price();

@@ -199,8 +199,9 @@ impl Document for Posture {
 }
 
 /// Which way a desk leans.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum AxeSide {
     /// It would buy.
     Buy,
@@ -210,12 +211,6 @@ pub enum AxeSide {
     Both,
     /// It withdraws its axe.
     Pull,
-}
-
-impl std::fmt::Display for AxeSide {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
-    }
 }
 
 /// Shows a desk's interest in one instrument, replacing its last. Nothing can be dealt on it.

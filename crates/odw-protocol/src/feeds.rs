@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Amount, AmountError, Json, Millis, PublicKey, Tid};
 
 /// Whether a dealer can be reached.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Availability {
     /// Connected, and on no line that is picked up.
     Online,
@@ -19,12 +20,6 @@ pub enum Availability {
     /// Not connected. A call still rings when it connects.
     #[default]
     Offline,
-}
-
-impl std::fmt::Display for Availability {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
-    }
 }
 
 /// A key's record, as plain counts. There is no score.

@@ -12,6 +12,7 @@ mod dealing;
 pub mod document;
 pub mod evidence;
 pub mod feeds;
+mod fields;
 mod frame;
 mod ids;
 mod json;
@@ -30,9 +31,10 @@ pub mod verb;
 pub use amount::{Amount, AmountError};
 pub use conversation::{Authority, CloseReason, Conversation, Outcome, Ruling, Standing, State};
 pub use dealing::{Confirmation, Done, LiveQuote, Party, Round, Side};
+pub use fields::Fields;
 pub use frame::{Envelope, Frame, Stamp, VerifiedFrame};
 pub use ids::{ChainHash, ConvId, HexError, Nonce, PublicKey, Signature, Tid};
-pub use json::{Fields, Json, JsonError, Number};
+pub use json::{Json, JsonError, Number};
 pub use keys::{SecretKey, Verifier};
 pub use refusal::Refusal;
 pub use seal::{Ciphertext, SealKey};
@@ -41,6 +43,9 @@ pub use unsealed::seal_context;
 
 /// A time in milliseconds since the Unix epoch, or a span in milliseconds.
 pub type Millis = u64;
+
+/// A day, in milliseconds.
+pub const DAY_MS: Millis = 86_400_000;
 
 /// A frame's place in its conversation. The CALL is 1.
 pub type Seq = u64;

@@ -161,6 +161,11 @@ impl Reject {
     pub fn new(refusal: &Refusal, conv: Option<ConvId>, n: Option<u64>) -> Self {
         Self { conv, n, code: refusal.code().into(), error: refusal.to_string() }
     }
+
+    /// Its code, cut down to what a code can hold, since it is another's word.
+    pub fn plain_code(&self) -> String {
+        self.code.chars().filter(|c| c.is_ascii_lowercase() || *c == '_').take(40).collect()
+    }
 }
 
 /// Where a conversation stands.

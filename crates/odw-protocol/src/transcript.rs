@@ -1,13 +1,12 @@
 //! A conversation replayed by someone who does not trust the relay: a handset, or an auditor.
 
-use crate::message::Receipt;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Authority, CloseReason, Conversation, LiveQuote, Outcome, Party, PublicKey, Refusal, Round, SealKey, Seq, Stamp,
     VerifiedFrame, Verifier,
-    message::{Delivery, Sync},
+    message::{Delivery, Receipt, Sync},
     unsealed::Unsealed,
     verb::{Body, Call, Greeting, Verb},
 };

@@ -7,9 +7,15 @@ use crate::{
     object,
 };
 
+/// The `kind` of the CHAT in which a wallet's signature travels.
+pub const SIGNATURE_KIND: &str = "evm_sig";
+/// The `kind` of the sealed CHAT that carries what a sealed CALL held back.
+pub const INTEREST_KIND: &str = "interest";
+
 /// An envelope's `type`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 #[allow(missing_docs, reason = "`Body` documents the verbs")]
 pub enum Verb {
     Call,
@@ -29,32 +35,14 @@ pub enum Verb {
 }
 
 impl Verb {
-    const NAMES: [(Self, &'static str); 14] = [
-        (Self::Call, "CALL"),
-        (Self::Pickup, "PICKUP"),
-        (Self::Decline, "DECLINE"),
-        (Self::Quote, "QUOTE"),
-        (Self::Off, "OFF"),
-        (Self::Mine, "MINE"),
-        (Self::Yours, "YOURS"),
-        (Self::Done, "DONE"),
-        (Self::Confirm, "CONFIRM"),
-        (Self::Chat, "CHAT"),
-        (Self::Checking, "CHECKING"),
-        (Self::End, "END"),
-        (Self::Halt, "HALT"),
-        (Self::Key, "KEY"),
-    ];
-
     /// The verb as it is written on the wire.
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+        self.into()
     }
 
     /// The verb with this name on the wire.
     pub fn named(name: &str) -> Result<Self, JsonError> {
-        let found = Self::NAMES.iter().find(|(_, known)| *known == name);
-        found.map(|(verb, _)| *verb).ok_or_else(|| JsonError("`type` is not a known verb".into()))
+        name.parse().map_err(|_| JsonError("`type` is not a known verb".into()))
     }
 
     /// Whether the relay signs a receipt for it. The next receipt covers the others through the chain.

@@ -1,23 +1,19 @@
 //! Reads the past, off the sequencer's thread, from wherever it is now: the journal's log or the record.
 
-use std::{
-    collections::BTreeMap,
-    ops::RangeInclusive,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use odw_disk::DiskError;
 use odw_protocol::{Refusal, Seq, limits::PAGE_MAX_ROWS, message::Sync};
-
 use odw_sql::Place;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::{
     Storage,
+    chain_events::ChainEvent,
     journal::{Journal, LogId},
+    progress::Progress,
     record::{DealRow, Record},
-    shipper::Progress,
-    watcher::ChainEvent,
 };
 
 const READERS_MAX: usize = 4;
@@ -111,7 +107,7 @@ impl History {
         read: impl FnOnce(&mut Readers) -> Result<T, DiskError> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (turn, idle) = (Arc::clone(&self.turns).acquire_owned().await, Arc::clone(&self.idle));
-        let pooled = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let pooled = idle.lock().pop();
         let mut readers = pooled.unwrap_or_else(|| Readers {
             storage: self.storage.clone(),
             progress: Arc::clone(&self.progress),
@@ -120,7 +116,7 @@ impl History {
         });
         let task = tokio::task::spawn_blocking(move || {
             let (result, _turn) = (read(&mut readers), turn);
-            let mut idle = idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut idle = idle.lock();
             // Whatever broke one connection has most likely broken the rest.
             if result.is_ok() {
                 idle.push(readers)

@@ -8,12 +8,14 @@
 
 mod admin;
 mod axes;
+mod chain_events;
 mod exchange;
 mod history;
 mod http;
 mod journal;
 mod metrics;
 mod outbox;
+mod progress;
 mod record;
 mod registry;
 mod sequencer;
@@ -51,8 +53,9 @@ use crate::{
     exchange::{Exchange, Joining},
     history::History,
     metrics::Metrics,
+    progress::Progress,
     sequencer::Sequencer,
-    shipper::{Progress, Shipper},
+    shipper::Shipper,
     watcher::Watcher,
 };
 

@@ -1,9 +1,8 @@
 //! The bounded queue between the sequencer and one socket. Pushing never waits, so a stalled reader delays nobody.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use axum::extract::ws::Utf8Bytes;
 use odw_protocol::{Seq, message::FromRelay};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::history::Snapshot;
@@ -40,14 +39,10 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Queues an item, and returns whether the writer needs [`Self::wake`]. Waking once the whole batch is queued
     /// makes it one write.
     pub fn push(&self, item: Item) -> bool {
-        let mut queue = self.queue();
+        let mut queue = self.queue.lock();
         if queue.bytes > QUEUE_MAX_BYTES {
             queue.items = Vec::new(); // `bytes` stays over the limit, so nothing follows the gap.
             self.close();
@@ -73,7 +68,7 @@ impl Outbox {
     }
 
     pub fn take_now(&self) -> Vec<Item> {
-        let mut queue = self.queue();
+        let mut queue = self.queue.lock();
         if queue.items.is_empty() { Vec::new() } else { std::mem::take(&mut *queue).items }
     }
 

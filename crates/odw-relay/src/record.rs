@@ -186,7 +186,7 @@ impl Record {
                     };
                     may_be_known = known.is_some();
                     if known.is_some_and(|known| known != *text) {
-                        return Err(DiskError::at("the record", crate::shipper::WENT_BACK));
+                        return Err(DiskError::at("the record", crate::progress::WENT_BACK));
                     }
                     if !may_be_known {
                         meter.count(entry)?;

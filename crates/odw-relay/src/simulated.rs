@@ -17,9 +17,10 @@ use crate::{
     history::Snapshot,
     journal::{self, Journal, Kind, LogId},
     outbox::{Item, Outbox},
+    progress::Progress,
     record::{self, Record},
     sequencer::{Command, decide},
-    shipper::{self, Progress},
+    shipper,
     socket::verify_from,
 };
 

@@ -10,8 +10,8 @@ use odw_protocol::{
 use odw_sql::values;
 
 use crate::{
+    chain_events::ChainEvent,
     record::{DealRow, Record},
-    watcher::ChainEvent,
 };
 
 fn tape_row(row: &odw_sql::Row<'_>) -> Result<TapeRow, DiskError> {

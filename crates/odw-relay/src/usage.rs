@@ -6,7 +6,7 @@ use std::{
 };
 
 use odw_disk::DiskError;
-use odw_protocol::{Amount, Millis, PublicKey, feeds::Tariff};
+use odw_protocol::{Amount, DAY_MS, Millis, PublicKey, feeds::Tariff};
 use odw_sql::values;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,6 @@ use crate::{
     journal::{Entry, Journal, next_id},
     record::Record,
 };
-
-const DAY_MS: Millis = 86_400_000;
 
 /// Every tariff that this relay has published, oldest first: from when, and as JSON.
 pub type Tariffs = Vec<(Millis, String)>;

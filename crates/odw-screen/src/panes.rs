@@ -4,7 +4,7 @@ use odw_handset::{
     Error,
     api::{AgentView, AxeView, Axes, Deal, DealerView, Deals, Nothing, Reply, Request, Side, Tape, Who},
 };
-use odw_protocol::{Amount, Millis, feeds::TapeRow, text::utc};
+use odw_protocol::{Amount, Millis, feeds::TapeRow, terms::TASK_PREFIX, text::utc};
 
 use crate::desk::{Desk, Purpose};
 
@@ -70,7 +70,7 @@ pub fn time_of_day(at: Millis) -> String {
 }
 
 pub fn signed(amount: Amount) -> String {
-    format!("{}{amount}", if amount > Amount::ZERO { "+" } else { "" })
+    format!("{}{amount}", amount.plus_sign())
 }
 
 fn deal_row(deal: &Deal, pane: Pane) -> String {
@@ -200,7 +200,8 @@ impl Panes {
     }
 
     pub fn update(&mut self, deal: &Deal) {
-        let belongs = self.shown == Pane::Blotter || self.shown == Pane::Tasks && deal.instrument.starts_with("TASK-");
+        let belongs =
+            self.shown == Pane::Blotter || self.shown == Pane::Tasks && deal.instrument.starts_with(TASK_PREFIX);
         let is_in_reach = self.after.is_none() || self.deals.last().is_some_and(|oldest| oldest.at <= deal.at);
         match self.deals.iter_mut().find(|known| known.deal_id == deal.deal_id) {
             Some(known) => *known = deal.clone(),

@@ -67,10 +67,7 @@ impl Drop for Postgres {
 
 /// Without the server's detail, which can quote a row.
 fn cause(error: &tokio_postgres::Error) -> String {
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-    error
-        .as_db_error()
-        .map_or_else(|| root.map(ToString::to_string).unwrap_or_default(), |error| error.message().into())
+    error.as_db_error().map_or_else(|| odw_http::root_cause(error), |error| error.message().into())
 }
 
 fn within<T>(patience: Duration, work: impl Future<Output = Outcome<T>>) -> std::result::Result<T, String> {

@@ -1,4 +1,4 @@
-//! `odw agent` and `odw mcp`: making agents, and serving one to a model.
+//! `odw agent`: making and managing agents.
 
 use std::path::{Path, PathBuf};
 
@@ -9,12 +9,12 @@ use odw_handset::{
     local::Connection,
     policy::{Limits, Papers, posture},
 };
-use odw_protocol::text::utc;
-use serde_json::{Value, json};
+use odw_protocol::{DAY_MS, text::utc};
+use serde_json::json;
 
-use crate::{Context, block_on, line, passphrase, render, system};
+use crate::{Context, block_on, line, mcp, passphrase, render, system};
 
-const LASTS_DEFAULT: Span = Span(30 * 86_400_000);
+const LASTS_DEFAULT: Span = Span(30 * DAY_MS);
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
@@ -258,20 +258,11 @@ fn list(agent: &AgentView) -> Vec<String> {
     std::iter::once(describe(&agent.papers) + &flags).chain(details.map(|line| format!("  {line}"))).collect()
 }
 
-fn program() -> String {
-    std::env::current_exe().map_or("odw".into(), |path| path.display().to_string())
-}
-
-/// The `mcpServers` entry that most MCP clients read.
-pub fn mcp_config(home: &Path) -> Value {
-    json!({"mcpServers": {"odw": {"command": program(), "args": ["mcp"], "env": {"ODW_HOME": home, "ODW_PROFILE": "default"}}}})
-}
-
 fn introduce(profile: &Profile, papers: &Papers, home: &Path, context: &Context) {
-    let (config, wallet) = (mcp_config(home), profile.settings.wallet.map(|wallet| wallet.address.to_string()));
+    let (config, wallet) = (mcp::config(home), profile.settings.wallet.map(|wallet| wallet.address.to_string()));
     let facts = json!({"outcome": "ok", "code": profile.settings.code, "pk": papers.policy.agent_pk, "home": home, "wallet": wallet, "mcp": config});
-    let quoted = |text: String| format!("'{}'", text.replace('\'', r"'\''"));
-    let command = format!("ODW_HOME={} -- {} mcp", quoted(home.display().to_string()), quoted(program()));
+    let quoted = |text: String| shlex::try_quote(&text).expect("a path holds no NUL").into_owned();
+    let command = format!("ODW_HOME={} -- {} mcp", quoted(home.display().to_string()), quoted(mcp::program()));
     context.out.show(&facts, || {
         let mut lines = vec![
             describe(papers),
@@ -295,16 +286,4 @@ fn introduce(profile: &Profile, papers: &Papers, home: &Path, context: &Context)
         ]);
         lines
     });
-}
-
-pub fn serve_mcp(no_limits: bool, market: Option<odw_http::Endpoint>, context: &Context) -> Result<(), Error> {
-    let folder = context.folder()?;
-    let is_agent = match Profile::open(&folder) {
-        Err(error) if error.code == "no_profile" && market.is_some() => false,
-        opened => opened?.settings.agent.is_some(),
-    };
-    // Standard input belongs to the client, so nobody can be asked for a passphrase.
-    let (home, unlock) = (folder.clone(), |_: &Path| Ok(passphrase::given()));
-    let enrol = move |code: Option<&str>| crate::market::enrol(&home, market.as_ref(), code, unlock);
-    block_on(odw_mcp::serve_stdio(move || line::reach(&folder, unlock), enrol, no_limits || is_agent))
 }

@@ -1,25 +1,16 @@
-//! `odw chain`, `odw deploy` and `odw schemas`.
-
-use std::time::Duration;
+//! `odw chain`: the chain that a profile settles on, and what it allows there.
 
 use clap::{Args, Subcommand};
-use odw_chain::{
-    Address, At, Treasury,
-    contracts::{self, Artifact},
-    parse_address,
-};
+use odw_chain::{Address, Treasury, parse_address};
 use odw_handset::{
     Error, Profile,
     api::{Figure, Instrument, Setting},
     settlement::{ChainSettings, required},
 };
 use odw_http::Endpoint;
-use odw_protocol::terms::{self, Template};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{Context, block_on, line, output::Printer, passphrase};
-
-const DEPLOY_PATIENCE: Duration = Duration::from_secs(180);
 
 #[derive(Subcommand)]
 pub enum ChainCommand {
@@ -72,7 +63,7 @@ pub struct Set {
     treasury: Vec<(Address, Option<u64>)>,
 }
 
-fn treasury(typed: &str) -> Result<(Address, Option<u64>), Error> {
+pub fn treasury(typed: &str) -> Result<(Address, Option<u64>), Error> {
     let (address, fee) = typed.split_once('=').unwrap_or((typed, "0"));
     let whole = || {
         fee.trim()
@@ -196,124 +187,4 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
         lines
     });
     Ok(())
-}
-
-#[derive(Args)]
-pub struct Deploy {
-    /// CollarDealV2, SwapDeal or TaskDeal, which brings CommandSpec with it; one deployment serves everyone on the chain
-    #[arg(value_parser = contracts::template_named)]
-    template: Template,
-    /// Show the cost and the transaction, and send nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// A TaskDeal's treasury, and its fee in a token's smallest unit [default: nobody, and no fee]
-    #[arg(long, value_name = "ADDRESS=FEE", value_parser = treasury)]
-    treasury: Option<(Address, Option<u64>)>,
-}
-
-pub async fn deploy(Deploy { template, dry_run, treasury }: Deploy, context: &Context) -> Result<(), Error> {
-    let arguments = match (template, treasury) {
-        (Template::CollarDeal, _) => {
-            return Err(Error::usage(
-                "a CollarDeal is deployed for one deal, with its ticket: `odw settle TID` does that",
-            ));
-        }
-        (Template::TaskDeal, Some((address, fee))) => Treasury { address, fee: fee.unwrap_or(0) }.arguments(),
-        (_, Some(_)) => return Err(Error::usage("only a TaskDeal has a treasury")),
-        (_, None) => contracts::default_arguments(template),
-    };
-    let spec = match template {
-        Template::TaskDeal => Some(put("CommandSpec", &Artifact::command_spec(), &[], dry_run, context).await?),
-        _ => None,
-    };
-    let mut facts = put(&format!("{template:?}"), Artifact::of(template), &arguments, dry_run, context).await?;
-    let lines = spec.iter().chain([&facts]).filter_map(|put| put["message"].as_str()).map(Into::into).collect();
-    spec.into_iter().for_each(|spec| facts["spec"] = spec);
-    context.out.show(&facts, || lines);
-    Ok(())
-}
-
-/// The address follows from the init code, so any code at it is the right code.
-async fn put(
-    name: &str,
-    artifact: &Artifact,
-    arguments: &[u8],
-    dry_run: bool,
-    context: &Context,
-) -> Result<Value, Error> {
-    let address = artifact.address(arguments);
-    let profile = Profile::open(&context.folder()?)?;
-    let chain = required(profile.settings.chain.as_ref())?;
-    let report = |message: String, more: Value| {
-        Ok(json!({"outcome": "ok", "message": message, "address": address.to_string(), "transaction": more}))
-    };
-    let (rpc, call) = (chain.provider()?, artifact.deployment(arguments));
-    let is_there = async || rpc.code(address, At::Latest).await.map(|code| !code.is_empty());
-    rpc.check_chain(chain.chain_id).await?;
-    if is_there().await? {
-        return report(format!("{name} is already at {address} on chain {}.", chain.chain_id), Value::Null);
-    }
-    rpc.check_deployer().await?;
-    let cost = rpc.estimate(profile.settings.wallet.map(|wallet| wallet.address).unwrap_or_default(), &call).await?;
-    let priced = format!("{} gas and at most {} of the chain's coin", cost.gas, cost.most());
-    if dry_run {
-        return report(
-            format!("Deploying {name} to {address} takes {priced}. --json shows the transaction."),
-            json!(call),
-        );
-    }
-    let wallet = profile.unlock(passphrase::to_unlock(profile.folder())?.as_deref())?.wallet;
-    let wallet = wallet.ok_or_else(|| {
-        Error::new(
-            "no_wallet",
-            "no wallet is stored; `odw wallet new` makes one, and --dry-run gives the transaction for another",
-        )
-    })?;
-    let sender = chain.sender(rpc.clone(), wallet, profile.folder());
-    let stuck = || Error::new("chain", "a transaction of this wallet is not mined yet; run this again later");
-    sender.mined(DEPLOY_PATIENCE).await?.then_some(()).ok_or_else(stuck)?;
-    let hash = sender.send(call).await?;
-    if !(sender.mined(DEPLOY_PATIENCE).await? && is_there().await?) {
-        return Err(stuck());
-    }
-    report(format!("Deployed {name} to {address} on chain {}, for {priced}.", chain.chain_id), json!({"hash": hash}))
-}
-
-pub fn schemas(name: Option<&str>, out: Printer) -> Result<(), Error> {
-    let all = terms::catalogue();
-    let chosen: Vec<_> =
-        all.iter().filter(|entry| name.is_none_or(|name| entry.name.eq_ignore_ascii_case(name.trim()))).collect();
-    if chosen.is_empty() {
-        return Err(Error::usage(format!("the schemas are {}", all.map(|entry| entry.name).join(", "))));
-    }
-    #[derive(serde::Serialize)]
-    struct Listed<'a> {
-        schemas: &'a [&'a terms::Entry],
-    }
-    out.show(&Listed { schemas: &chosen }, || {
-        chosen.iter().flat_map(|entry| describe(entry, name.is_some())).collect()
-    });
-    Ok(())
-}
-
-fn describe(entry: &terms::Entry, in_full: bool) -> Vec<String> {
-    fn text(schema: &Value) -> String {
-        schema["description"].as_str().unwrap_or_default().replace('\n', " ")
-    }
-    fn fields(schema: &Value, indent: &str) -> Vec<String> {
-        let members = schema["properties"].as_object().into_iter().flatten();
-        members
-            .flat_map(|(name, field)| {
-                [vec![format!("{indent}{name}: {}", text(field))], fields(field, &format!("{indent}  "))].concat()
-            })
-            .collect()
-    }
-    let mut lines = vec![format!("{}: {}", entry.name, text(&entry.terms)), format!("  --set {}", entry.set)];
-    if in_full {
-        lines.extend(
-            [vec!["Fields:".into()], fields(&entry.terms, "  "), vec![format!("Example: {}", entry.example_terms)]]
-                .concat(),
-        );
-    }
-    lines
 }

@@ -66,7 +66,7 @@ async fn deal_on_screen(network: &Network) -> Result<(), Error> {
 }
 
 fn invite(network: &Network, out: Printer) {
-    let (relay, home, mcp) = (network.relay_url(), network.home(), crate::agent::mcp_config(&network.agent_home()));
+    let (relay, home, mcp) = (network.relay_url(), network.home(), crate::mcp::config(&network.agent_home()));
     out.show(
         &json!({"outcome": "ok", "relay": relay, "home": home, "agent_home": network.agent_home(), "mcp": mcp}),
         || {

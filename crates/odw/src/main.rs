@@ -6,6 +6,7 @@ mod chain;
 mod config;
 mod deals;
 mod demo;
+mod deploy;
 mod desk;
 mod doctor;
 mod evidence;
@@ -14,11 +15,13 @@ mod init;
 mod key;
 mod line;
 mod market;
+mod mcp;
 mod output;
 mod page;
 mod passphrase;
 mod relay;
 mod render;
+mod schemas;
 mod service;
 mod supervision;
 mod tail;
@@ -122,7 +125,7 @@ enum Command {
     #[command(subcommand)]
     Chain(chain::ChainCommand),
     /// Put a settlement contract on your chain
-    Deploy(chain::Deploy),
+    Deploy(deploy::Deploy),
     /// Control the handset that runs in the background
     #[command(subcommand)]
     Line(line::LineCommand),
@@ -155,6 +158,12 @@ impl Context {
 }
 
 fn main() -> ExitCode {
+    // A service must not run on without one of its threads, however it was built.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let arguments: Vec<_> = std::env::args_os().collect();
     let json = arguments.iter().any(|argument| argument == "--json");
     let parsed = match config::apply(Cli::command(), &arguments) {
@@ -213,7 +222,7 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
         Command::Agent(command) => agent::run(command, context),
         Command::Halt(halt) => supervision::halt(halt, context),
         Command::Approve(approve) => supervision::approve(approve, context),
-        Command::Mcp { no_limits, market } => agent::serve_mcp(no_limits, market, context),
+        Command::Mcp { no_limits, market } => mcp::serve(no_limits, market, context),
         Command::Task(command) => return run(Command::Handset(command.into()), id, context),
         Command::Verifier(verifier::VerifierCommand::Ask(asked)) => {
             return run(Command::Handset(asked.into()), id, context);
@@ -223,10 +232,10 @@ fn run(command: Command, id: Option<String>, context: &Context) -> Result<Outcom
             Some(request) => return run(Command::Handset(request), id, context),
             None => Ok(()),
         },
-        Command::Schemas { name } => chain::schemas(name.as_deref(), context.out),
+        Command::Schemas { name } => schemas::run(name.as_deref(), context.out),
         Command::Wallet(command) => wallet::run(command, context),
         Command::Chain(command) => chain::run(command, context),
-        Command::Deploy(deploy) => block_on(chain::deploy(deploy, context)),
+        Command::Deploy(deploy) => block_on(deploy::run(deploy, context)),
         Command::Line(command) => line::run(command, context),
         Command::Relay(command) => block_on(relay::run(command, context.out)),
     }

@@ -7,7 +7,7 @@ use odw_protocol::{
     evidence::{Evidence, EvidenceError, Proof},
     terms::Layout,
     text::{inert, utc},
-    verb::Body,
+    verb::{Body, SIGNATURE_KIND},
 };
 
 use crate::evidence::{headline, leaves_open, proves};
@@ -75,7 +75,7 @@ fn moment(step: &Step, deal: &Deal, us: &str) -> Moment {
             (format!("{} / {} for {}, {kind}", number(&quote.bid), number(&quote.offer), quote.qty), None)
         }
         Body::Hit { .. } if step.stamp.seq == deal.hit_seq => ("This hit struck the deal.".into(), None),
-        Body::Chat { kind: Some(kind), .. } if kind == "evm_sig" => {
+        Body::Chat { kind: Some(kind), .. } if kind == SIGNATURE_KIND => {
             ("A wallet's signature of the ticket.".into(), None)
         }
         Body::Chat { text, .. } => (String::new(), Some(text.clone())),
@@ -127,7 +127,7 @@ fn payoff(deal: &Deal) -> Option<Payoff> {
         low: collar.strike_low.to_string(),
         high: collar.strike_high.to_string(),
         price: deal.price.as_price(),
-        gains: gains.map(|gain| format!("{}{}", if gain > Amount::ZERO { "+" } else { "" }, gain.as_money())),
+        gains: gains.map(|gain| format!("{}{}", gain.plus_sign(), gain.as_money())),
         heights: [at_floor, at_cap, 0].map(|gain| 30 + (top - gain) * 140 / span),
         price_x: 180 + at_floor.abs() * 280 / span,
     })

@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Subcommand};
-
 use odw_disk::KeyFile;
 use odw_handset::{
     Error, RelayUrl,

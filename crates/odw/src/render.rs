@@ -129,10 +129,7 @@ fn status(status: &Status) -> Vec<String> {
 }
 
 pub fn positions(positions: &BTreeMap<String, Amount>) -> Option<String> {
-    let each: Vec<_> = positions
-        .iter()
-        .map(|(market, qty)| format!("{}{qty} {market}", if *qty > Amount::ZERO { "+" } else { "" }))
-        .collect();
+    let each: Vec<_> = positions.iter().map(|(market, qty)| format!("{}{qty} {market}", qty.plus_sign())).collect();
     (!each.is_empty()).then(|| format!("Position: {}.", each.join(", ")))
 }
 
@@ -163,7 +160,7 @@ fn instrument(line: &LineView) -> &str {
 fn line(line: &LineView) -> Vec<String> {
     let state = match line.state {
         State::Ringing if line.incoming && line.agent.is_none() => format!("RINGING: `odw pickup {}`", line.with),
-        state => format!("{state:?}").to_uppercase(),
+        state => state.to_string(),
     };
     let qty = line.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
     let whose = line.agent.as_ref().map(|handle| format!("agent {handle} with ")).unwrap_or_default();

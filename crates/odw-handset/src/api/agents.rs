@@ -1,12 +1,41 @@
-//! Agents, as they and their supervisor see them.
+//! Supervising agents, and how they and their supervisor see them.
 
 use std::collections::BTreeMap;
 
+use clap::Args;
 use odw_protocol::{Amount, Millis, PublicKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Papers;
+
+/// Stops agents from dealing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+#[group(skip)]
+pub struct Halt {
+    /// An agent's handle; leave it out for every agent
+    pub agent: Option<String>,
+    /// Only on this line; leave it out for all lines, future ones too
+    #[arg(long)]
+    pub line: Option<String>,
+}
+
+/// Ends a mandate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Revoke {
+    /// The agent's handle
+    pub agent: String,
+}
+
+/// Carries something that the operator has signed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Instruct {
+    /// The signed document
+    pub document: String,
+}
 
 /// How much of its limits an agent has left, with every live firm quote counted as if it were hit.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,32 @@
 //! What has happened, in order. Reading an event never consumes it.
 
+use clap::Args;
 use odw_protocol::{ConvId, Millis, PublicKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Deal, Instrument, QuoteView, Untrusted};
+use super::{Deal, Instrument, QuoteView, Span, Untrusted};
+
+/// Reads events.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Tail {
+    /// The cursor of the last event that you have; leave it out for the latest twenty
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<u64>,
+    /// Seconds to wait for an event if there is none (default 0)
+    #[arg(long, value_name = "TIME")]
+    #[serde(rename = "wait_s")]
+    pub wait: Option<Span>,
+    /// Also stop waiting once the link or anyone's presence has changed since the status that gave this count
+    #[arg(skip)]
+    pub changes: Option<u64>,
+}
+
+impl Tail {
+    /// The most events in one answer.
+    pub const PAGE_MAX_EVENTS: u32 = 200;
+}
 
 /// The kinds of event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

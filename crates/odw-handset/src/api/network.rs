@@ -1,7 +1,9 @@
-//! The public side of the network, as the handset passes it on: checked, and with subscribers' own words set apart.
+//! The public side of the network: its commands, and its facts as the handset passes them on,
+//! checked, and with subscribers' own words set apart.
 
 use std::fmt;
 
+use clap::Args;
 use odw_chain::EvmLink;
 use odw_protocol::{
     Amount, Millis, PublicKey,
@@ -12,8 +14,81 @@ use odw_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Instrument, Untrusted};
+use super::{Figure, Instrument, Span, Untrusted, typed::lean};
 use crate::policy::posture;
+
+/// Reads the directory.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Who {
+    /// A dealing code or the start of one, or a key; leave it out for everyone
+    pub text: Option<String>,
+    /// Go on from where the last answer said
+    #[arg(long, value_name = "PLACE")]
+    pub after: Option<String>,
+}
+
+/// Reads the axes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Axes {
+    /// Only axes in this instrument
+    pub instrument: Option<Instrument>,
+    /// Go on from where the last answer said
+    #[arg(long, value_name = "PLACE")]
+    pub after: Option<String>,
+}
+
+/// Reads the tape.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Tape {
+    /// The cursor of the last row that you have; leave it out for the latest twenty
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<u64>,
+}
+
+/// Shows an interest to everyone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct PostAxe {
+    /// The instrument
+    pub instrument: Instrument,
+    /// Which way you lean
+    #[arg(long, value_parser = lean, value_name = "buy|sell|both")]
+    pub side: AxeSide,
+    /// Roughly what size: a band such as 1-10, or a figure, of which only the band is shown
+    #[arg(long, value_name = "BAND")]
+    pub qty: String,
+    /// A price that binds nobody
+    #[arg(long)]
+    pub price: Option<Figure>,
+    /// How long it stands (default 1h)
+    #[arg(long = "for", value_name = "TIME")]
+    #[serde(rename = "ttl_s")]
+    pub lasts: Option<Span>,
+}
+
+/// Withdraws an interest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct PullAxe {
+    /// The instrument
+    pub instrument: Instrument,
+}
+
+/// Says what we are doing. It is never recorded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Presence {
+    /// Show as AWAY, until this is run again without it
+    #[arg(long)]
+    #[serde(default)]
+    pub away: bool,
+    /// Instead, show for a few seconds that you are typing on this line
+    #[arg(long, value_name = "LINE", conflicts_with = "away")]
+    pub typing: Option<String>,
+}
 
 /// What an agent may do, by its operator's signature.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

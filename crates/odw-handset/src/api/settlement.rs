@@ -1,12 +1,40 @@
 //! A deal's settlement on chain, as we see it.
 
+use clap::Args;
 use odw_chain::{Bytes, Cursor, Fact, Milestone, Ticket};
 use odw_protocol::{Amount, Tid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Deal;
+use super::{Deal, Figure};
 use crate::Error;
+
+/// Settles by hand.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Args)]
+#[serde(deny_unknown_fields)]
+pub struct Settle {
+    /// A deal's id, or the start of it
+    pub tid: String,
+    /// Send every step that is possible now, and let the keeper fund this deal whatever the escrow limit
+    #[arg(long)]
+    #[serde(default)]
+    pub send: bool,
+    /// Print what an outside wallet must sign: the ticket or, with --price, the price
+    #[arg(long, conflicts_with = "send")]
+    #[serde(default)]
+    pub typed_data: bool,
+    /// Your outside wallet's signature of that
+    #[arg(long, value_name = "HEX")]
+    #[schemars(with = "Option<String>")]
+    pub signature: Option<Bytes>,
+    /// Their wallet's signature of it, if it did not come over the line
+    #[arg(long, value_name = "HEX")]
+    #[schemars(with = "Option<String>")]
+    pub their_signature: Option<Bytes>,
+    /// Settle a collar at this price, which both wallets sign, instead of the oracle's
+    #[arg(long)]
+    pub price: Option<Figure>,
+}
 
 /// The wallets' signatures, and how far the chain has got.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use odw_protocol::{Amount, Json, Millis, Side};
+use odw_protocol::{Amount, DAY_MS, Json, Millis, Side};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
@@ -154,7 +154,7 @@ impl FromStr for Span {
             "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(1_000),
             "m" | "min" | "mins" | "minute" | "minutes" => Some(60_000),
             "h" | "hr" | "hour" | "hours" => Some(3_600_000),
-            "d" | "day" | "days" => Some(86_400_000),
+            "d" | "day" | "days" => Some(DAY_MS),
             _ => None,
         };
         let millis = || {
@@ -168,7 +168,7 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1_000, "s")];
+        let units = [(DAY_MS, "d"), (3_600_000, "h"), (60_000, "m"), (1_000, "s")];
         match units.iter().find(|(size, _)| self.0 >= *size && self.0.is_multiple_of(*size)) {
             Some((size, unit)) => write!(f, "{}{unit}", self.0 / size),
             None => write!(f, "{}ms", self.0),
@@ -187,7 +187,7 @@ impl Day {
         let start = jiff::tz::TimeZone::UTC
             .to_timestamp(self.0.into())
             .map_or(0, |at| at.as_millisecond().max(0).unsigned_abs());
-        (start, start + 86_400_000 - 1)
+        (start, start + DAY_MS - 1)
     }
 }
 

@@ -1,9 +1,10 @@
 //! An agent's price bands, and the oracle's price for those that follow it.
 
-use super::{Dealer, Output, Stop, limits::refused, requests::Parked};
-use crate::{Error, policy::Band};
 use odw_chain::{B256, Tick};
 use odw_protocol::{Amount, Millis};
+
+use super::{Dealer, Output, Stop, limits::refused, requests::Parked};
+use crate::{Error, policy::Band};
 
 /// Hermes allows one request a second.
 const PRICE_REFRESH_MS: Millis = 2_000;

@@ -1,19 +1,24 @@
 //! Opening and closing a line: what we show in a CALL, a PICKUP and an END.
 
-use super::requests::{Parked, wait_of};
-use super::{Dealer, Output, Stop, jobs::Stage, line::Line, sealing::INTEREST_KIND};
-use crate::{
-    Error,
-    api::{self, Call, Close, Reply},
-    settlement::products::with_settings,
-    tasks::{CLERK, is_service},
-};
 use odw_protocol::{
     ConvId, Json, Millis, Party, Side,
     message::{Presence, ToRelay},
     object,
     terms::Product,
-    verb::Verb,
+    verb::{INTEREST_KIND, Verb},
+};
+
+use super::{
+    Dealer, Output, Stop,
+    jobs::Stage,
+    line::Line,
+    requests::{Parked, wait_of},
+};
+use crate::{
+    Error,
+    api::{self, Call, Close, Reply},
+    settlement::products::with_settings,
+    tasks::{CLERK, is_service},
 };
 
 const CALL_WAIT_DEFAULT_MS: Millis = 3_000;

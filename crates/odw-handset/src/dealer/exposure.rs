@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use odw_chain::{Address, Deposit, U256};
 use odw_disk::DiskError;
 use odw_protocol::{
-    Amount, AmountError, Millis, Side, Signature, VerifiedFrame,
+    Amount, AmountError, DAY_MS, Millis, Side, Signature, VerifiedFrame,
     terms::{COLLAR, Product, TASK},
     verb::Verb,
 };
@@ -16,8 +16,6 @@ use crate::{
     api::{Deal, DealStatus},
     settlement::underlying_of,
 };
-
-const DAY_MS: Millis = 86_400_000;
 
 /// A deal's worth in US dollars. `None` if it cannot be valued in them.
 pub fn notional_usd(instrument: &str, qty: Amount, price: Amount) -> Option<Amount> {

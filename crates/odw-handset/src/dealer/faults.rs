@@ -1,5 +1,13 @@
 //! When the relay is caught in a lie: all dealing stops, the proof is kept, and only a person starts it again.
 
+use odw_disk::DiskError;
+use odw_protocol::{
+    ConvId, Fault, Json, Party, Seq,
+    message::{Delivery, FromRelay, ToRelay},
+    object,
+    verb::Verb,
+};
+
 use super::{
     Dealer, Output,
     jobs::{Job, Stage},
@@ -8,13 +16,6 @@ use super::{
 use crate::{
     Error,
     api::{Happening, Outcome, Reply},
-};
-use odw_disk::DiskError;
-use odw_protocol::{
-    ConvId, Fault, Json, Party, Seq,
-    message::{Delivery, FromRelay, ToRelay},
-    object,
-    verb::Verb,
 };
 
 /// How many of our own frames go into the proof of a fault, from the disputed one on.

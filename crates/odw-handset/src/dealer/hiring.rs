@@ -6,7 +6,7 @@ use odw_protocol::{
     terms::{Layout, Product},
 };
 
-use super::{ClientId, Dealer, Output, Stop, Ticket};
+use super::{ClientId, Dealer, Output, Stop, Tag};
 use crate::{
     Error,
     api::{Action, Deal, Outcome, Reply, TaskAct},
@@ -40,7 +40,7 @@ impl Dealer {
         }
     }
 
-    pub(super) fn start_task_act(&mut self, ticket: Ticket, act: &TaskAct) -> Result<(), Stop> {
+    pub(super) fn start_task_act(&mut self, tag: Tag, act: &TaskAct) -> Result<(), Stop> {
         let deal = self.find_deal(&act.tid)?;
         if spent(&deal.product()).is_none() {
             return Err(Error::new("no_task", "this deal is not a task; `odw deals` shows it").into());
@@ -74,7 +74,7 @@ impl Dealer {
                 .into());
             }
         }
-        self.outputs.push(Output::Keeper(Errand::Act(ticket, Box::new(deal), act.clone())));
+        self.outputs.push(Output::Keeper(Errand::Act(tag, Box::new(deal), act.clone())));
         Ok(())
     }
 }

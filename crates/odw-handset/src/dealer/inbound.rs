@@ -5,10 +5,10 @@ use odw_protocol::{
     CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, State, Step, Transcript,
     message::{Delivery, FromRelay, Presence, Reject, Sync},
     terms::Product,
-    verb::{Body, Verb},
+    verb::{Body, INTEREST_KIND, SIGNATURE_KIND, Verb},
 };
 
-use super::{Dealer, Query, line::Line, sealing::INTEREST_KIND, settling::SIGNATURE_KIND};
+use super::{Dealer, Query, line::Line};
 use crate::api::{Happening, Instrument};
 
 const TYPING_SHOWN_MS: Millis = 5_000;
@@ -207,7 +207,7 @@ impl Dealer {
             let decided: Vec<_> = outbox.extract_if(.., |outgoing| outgoing.n <= frame.n).collect();
             let overtaken = Reject::new(&Refusal::StaleN, Some(conv), None);
             for sig in decided.into_iter().map(|outgoing| outgoing.frame.sig) {
-                self.settle(
+                self.resolve(
                     conv,
                     sig,
                     if sig == frame.signed.sig { void.as_ref().map_or(Ok(stamp), Err) } else { Err(&overtaken) },
@@ -224,6 +224,8 @@ impl Dealer {
 
     fn note_closed(&mut self, conv: ConvId, ours: bool, at: Millis, reason: Option<String>) -> Result<(), DiskError> {
         let line = &self.lines[&conv];
+        // At once, so that a status in this same batch lists it as missed.
+        self.ledger.save_line(line)?;
         let kind = if line.was_missed() { Happening::Missed } else { Happening::Closed };
         let detail = match (line.close_reason(), ours) {
             (Some(CloseReason::Declined), true) => "you declined",
@@ -243,7 +245,7 @@ impl Dealer {
         line.risks.retain(|(frame, _)| frame.is_some() && !is_proved);
         let closed = Reject::new(&Refusal::Closed, Some(conv), None);
         for outgoing in std::mem::take(&mut self.line(conv).outbox) {
-            self.settle(conv, outgoing.frame.sig, Err(&closed))?;
+            self.resolve(conv, outgoing.frame.sig, Err(&closed))?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use odw_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{ClientId, Dealer, Stop, Ticket, take::Taking};
+use super::{ClientId, Dealer, Stop, Tag, take::Taking};
 use crate::{
     Error,
     api::{DealStatus, DealerView, Outcome, Reply},
@@ -30,7 +30,7 @@ pub struct Job {
     pub repeatable: Option<Repeatable>,
     pub stage: Stage,
     #[serde(skip)]
-    pub waiters: Vec<(Ticket, ClientId)>,
+    pub waiters: Vec<(Tag, ClientId)>,
     /// When the present stage stops waiting.
     #[serde(skip)]
     pub deadline: Millis,
@@ -69,7 +69,7 @@ impl Job {
 
 impl Dealer {
     /// Moves on the job that waits for this frame.
-    pub(super) fn settle(
+    pub(super) fn resolve(
         &mut self,
         conv: ConvId,
         sig: Signature,
@@ -103,9 +103,9 @@ impl Dealer {
     }
 
     fn pulled(&mut self, conv: ConvId, job: Job, count: usize) -> Result<(), DiskError> {
-        let ticket = job.waiters.first().copied();
+        let tag = job.waiters.first().copied();
         let is_sibling =
-            |other: &Job| matches!(other.stage, Stage::PullingAll { .. }) && other.waiters.first().copied() == ticket;
+            |other: &Job| matches!(other.stage, Stage::PullingAll { .. }) && other.waiters.first().copied() == tag;
         if self.lines.values().flat_map(|line| &line.jobs).any(is_sibling) {
             return Ok(());
         }
@@ -179,12 +179,12 @@ impl Dealer {
             },
             Stage::Sent { .. } | Stage::PullingAll { .. } | Stage::Hitting(..) => {
                 let cause = self.fault.clone().or(late.then(|| "The relay has not answered.".into()));
-                for (ticket, _) in job.waiters.extract_if(.., |_| cause.is_some()).collect::<Vec<_>>() {
+                for (tag, _) in job.waiters.extract_if(.., |_| cause.is_some()).collect::<Vec<_>>() {
                     let cause = cause.as_deref().unwrap_or_default();
                     let message = format!(
                         "It was sent, and the OUTCOME IS UNKNOWN. {cause} The handset keeps trying; see `odw status`."
                     );
-                    self.answer_waiter(&job.stage, ticket, Ok(Reply::not(Outcome::Unknown, "no_answer", message)));
+                    self.answer_waiter(&job.stage, tag, Ok(Reply::not(Outcome::Unknown, "no_answer", message)));
                 }
                 Ok(())
             }
@@ -232,25 +232,25 @@ impl Dealer {
         {
             self.ledger.add_request(id, request, reply)?;
         }
-        for (ticket, _) in job.waiters {
-            self.answer_waiter(&job.stage, ticket, result.clone());
+        for (tag, _) in job.waiters {
+            self.answer_waiter(&job.stage, tag, result.clone());
         }
         Ok(())
     }
 
     /// A pull of every quote waits on many lines, and is answered once.
-    fn answer_waiter(&mut self, stage: &Stage, ticket: Ticket, result: Result<Reply, Error>) {
+    fn answer_waiter(&mut self, stage: &Stage, tag: Tag, result: Result<Reply, Error>) {
         if matches!(stage, Stage::PullingAll { .. }) {
             let jobs = self.lines.values_mut().flat_map(|line| &mut line.jobs);
-            jobs.for_each(|job| job.waiters.retain(|(waiting, _)| *waiting != ticket));
+            jobs.for_each(|job| job.waiters.retain(|(waiting, _)| *waiting != tag));
         }
-        self.answer(ticket, result);
+        self.answer(tag, result);
     }
 }
 
 /// A relay's refusal, for the person who asked. The words are the relay's, so they are made inert.
 pub fn refusal(reject: &Reject) -> Stop {
-    let code: String = reject.code.chars().filter(|c| c.is_ascii_lowercase() || *c == '_').take(40).collect();
+    let code = reject.plain_code();
     let reason = odw_protocol::text::excerpt(&reject.error, 200);
     let message = format!("The relay refused it ({code}): {reason}. Nothing was recorded.");
     match code.as_str() {

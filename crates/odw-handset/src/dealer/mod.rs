@@ -16,6 +16,7 @@ mod inbound;
 mod jobs;
 mod limits;
 pub(crate) mod line;
+mod mandates;
 mod naming;
 mod peers;
 mod queries;
@@ -52,7 +53,7 @@ use crate::{
 const PING_LEAD_MS: Millis = 2_000;
 
 /// Names one request until it is answered.
-pub type Ticket = u64;
+pub type Tag = u64;
 
 /// Names one client. Its quotes are pulled when it goes.
 pub type ClientId = u64;
@@ -73,7 +74,7 @@ pub enum Query {
 #[derive(Debug)]
 pub enum Input {
     /// A client asks for something.
-    Request(Ticket, ClientId, Box<Order>),
+    Request(Tag, ClientId, Box<Order>),
     /// A client has gone.
     ClientGone(ClientId),
     /// Relay time is this far ahead of the time given to [`Dealer::handle`].
@@ -102,7 +103,7 @@ pub enum Output {
     /// Send this on the socket that last brought a welcome. If that has dropped, drop this.
     Send(ToRelay),
     /// Answer a request.
-    Reply(Ticket, Box<Result<Reply, Error>>),
+    Reply(Tag, Box<Result<Reply, Error>>),
     /// Ask the directory.
     Lookup(Query),
     /// Ask for our conversations after this cursor.
@@ -114,11 +115,11 @@ pub enum Output {
     /// Pass this to the keeper.
     Keeper(Errand),
     /// Do this, and answer the request with its result.
-    Chore(Option<Ticket>, Chore),
+    Chore(Option<Tag>, Chore),
     /// Ask the oracle's price service for this feed's latest price.
     FetchPrice(odw_chain::B256),
     /// Have the clerk carry this out, and answer the request.
-    Clerk(Ticket, Box<crate::api::Request>),
+    Clerk(Tag, Box<crate::api::Request>),
     /// Tell the clerk of this, on a line of its own.
     Service(Box<Event>),
     /// Have the clerk hang up on this line, which a restart has left with nobody on it.
@@ -281,7 +282,7 @@ impl Dealer {
             input => matches!(input, Input::Disconnected(_)),
         });
         match input {
-            Input::Request(ticket, client, order) => self.receive_order(Parked::new(ticket, client, *order, now))?,
+            Input::Request(tag, client, order) => self.receive_order(Parked::new(tag, client, *order, now))?,
             Input::ClientGone(client) => self.forget_client(client),
             Input::Offset(offset) => {
                 self.offset = offset;
@@ -393,8 +394,8 @@ impl Dealer {
         self.is_connected() && !self.gaps.contains_key(&conv)
     }
 
-    fn answer(&mut self, ticket: Ticket, result: Result<Reply, Error>) {
-        self.outputs.push(Output::Reply(ticket, Box::new(result)));
+    fn answer(&mut self, tag: Tag, result: Result<Reply, Error>) {
+        self.outputs.push(Output::Reply(tag, Box::new(result)));
     }
 
     /// Stores an event on a line. `fill` adds what is particular to it; a `message` that it sets is only the detail.

@@ -1,8 +1,9 @@
 //! Finding the line that a person or a model means.
 
+use odw_protocol::ConvId;
+
 use super::{Dealer, line::Line};
 use crate::Error;
-use odw_protocol::ConvId;
 
 impl Dealer {
     /// The open line that `typed` names: a line's whole id, a counterparty's code, or the start of an id. Among several,

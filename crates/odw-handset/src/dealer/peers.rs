@@ -76,12 +76,7 @@ impl Dealer {
             Query::Key(key) => key.short(),
             Query::Name(name) => name.to_ascii_uppercase(),
         };
-        let listing = listing.ok_or_else(|| {
-            Error::new(
-                "unknown_callee",
-                format!("nobody is registered as {asked} on this relay; `odw who` lists who is"),
-            )
-        })?;
+        let listing = listing.ok_or_else(|| Error::nobody(&asked))?;
         let (name, operator) = (name_of(&listing), listing.operator.unwrap_or(listing.pk));
         let holds_up = DealerView::checked(&listing).is_some()
             && (*query == Query::Key(listing.pk) || *query == Query::Name(name.to_ascii_lowercase()));

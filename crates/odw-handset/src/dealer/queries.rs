@@ -3,7 +3,7 @@
 use odw_disk::DiskError;
 use odw_protocol::{ConvId, Millis, evidence::Evidence};
 
-use super::{ClientId, Dealer, Link, Stop, Ticket, requests::wait_of};
+use super::{ClientId, Dealer, Link, Stop, Tag, requests::wait_of};
 use crate::{
     Error,
     api::{Deal, Deals, Export, LineView, Reply, Status, Tail},
@@ -16,7 +16,7 @@ const MISSED_MAX_CALLS: u32 = 10;
 /// A client that waits for events.
 #[derive(Debug)]
 pub struct Reader {
-    ticket: Ticket,
+    tag: Tag,
     pub client: ClientId,
     since: u64,
     changes: Option<u64>,
@@ -37,8 +37,7 @@ impl Dealer {
     pub(super) fn status(&mut self) -> Result<Reply, DiskError> {
         let open: Vec<_> =
             self.lines.values().filter(|line| !line.is_closed() && !line.is_service()).map(|line| line.conv).collect();
-        // A call that closed in this batch is not yet in the ledger.
-        self.lines.values().filter(|line| line.was_missed()).try_for_each(|line| self.ledger.save_line(line))?;
+
         let missed = self.ledger.missed_calls(MISSED_MAX_CALLS)?;
         let status = Status {
             code: self.settings.code.clone(),
@@ -148,7 +147,7 @@ impl Dealer {
         Ok(Reply { evidence: Some(evidence.to_text()), deal: Some(deal), ..Reply::ok(message) })
     }
 
-    pub(super) fn add_reader(&mut self, (ticket, client): (Ticket, ClientId), tail: &Tail) -> Result<(), Error> {
+    pub(super) fn add_reader(&mut self, (tag, client): (Tag, ClientId), tail: &Tail) -> Result<(), Error> {
         let since = tail.since.unwrap_or(self.cursor.saturating_sub(TAIL_DEFAULT_EVENTS));
         if since > self.cursor {
             return Err(Error::new(
@@ -157,7 +156,7 @@ impl Dealer {
             ));
         }
         self.readers.push(Reader {
-            ticket,
+            tag,
             client,
             since,
             changes: tail.changes,
@@ -193,7 +192,7 @@ impl Dealer {
             let cursor = events.last().map_or(reader.since, |event| event.cursor);
             let reply =
                 Reply::ok(if events.is_empty() { "Nothing new.".into() } else { "There are new events.".to_owned() });
-            self.answer(reader.ticket, Ok(Reply { events: Some(events), cursor: Some(cursor), ..reply }));
+            self.answer(reader.tag, Ok(Reply { events: Some(events), cursor: Some(cursor), ..reply }));
         }
         Ok(())
     }

@@ -1,22 +1,23 @@
 //! Making and pulling quotes, and what any quote or hit needs of its line.
 
-use super::requests::Parked;
+use odw_protocol::{
+    ConvId, Millis, Party, State,
+    terms::Product,
+    verb::{self, Verb},
+};
+
 use super::{
     Dealer, Stop,
     exposure::market_of,
     jobs::Stage,
     limits::{Intent, halted},
     line::Line,
+    requests::Parked,
 };
 use crate::{
     Error,
     api::{Prices, Quote, Reply, Request, Setting, Span},
     settlement::products::with_settings,
-};
-use odw_protocol::{
-    ConvId, Millis, Party, State,
-    terms::Product,
-    verb::{self, Verb},
 };
 
 /// How long an indicative quote is shown as live.
@@ -72,10 +73,7 @@ impl Dealer {
                 Request::Quote(quote)
                     if conv.is_none() || self.find_line(&quote.line, Line::is_picked_up).ok() == conv =>
                 {
-                    self.answer(
-                        parked.ticket,
-                        Err(Error::new("withdrawn", "the quote was withdrawn before it was sent")),
-                    );
+                    self.answer(parked.tag, Err(Error::new("withdrawn", "the quote was withdrawn before it was sent")));
                 }
                 _ => self.parked.push(parked),
             }

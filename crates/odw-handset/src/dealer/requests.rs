@@ -4,7 +4,7 @@ use odw_disk::DiskError;
 use odw_protocol::{ConvId, Millis, Party, PublicKey, Side, object, verb::Verb};
 
 use super::{
-    ClientId, Dealer, Link, Output, Query, Stop, Ticket,
+    ClientId, Dealer, Link, Output, Query, Stop, Tag,
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
     limits::refused,
     line::Line,
@@ -22,7 +22,7 @@ const ID_MAX_BYTES: usize = 200;
 /// A request that has not started.
 #[derive(Debug)]
 pub struct Parked {
-    pub ticket: Ticket,
+    pub tag: Tag,
     pub client: ClientId,
     pub order: Order,
     pub received_at: Millis,
@@ -33,8 +33,8 @@ pub struct Parked {
 }
 
 impl Parked {
-    pub fn new(ticket: Ticket, client: ClientId, order: Order, now: Millis) -> Self {
-        Self { ticket, client, order, received_at: now, deadline: now + LINK_WAIT_MS, query: None, callee: None }
+    pub fn new(tag: Tag, client: ClientId, order: Order, now: Millis) -> Self {
+        Self { tag, client, order, received_at: now, deadline: now + LINK_WAIT_MS, query: None, callee: None }
     }
 }
 
@@ -58,12 +58,12 @@ impl Dealer {
             Ok(()) => {}
             Err(Stop::Wait) if self.now < parked.deadline => self.parked.push(parked),
             Err(Stop::Wait) => self.answer(
-                parked.ticket,
+                parked.tag,
                 Err(Error::new("chain", "the chain's provider did not answer in time. Nothing was signed")),
             ),
             Err(Stop::Disk(error)) => return Err(error),
-            Err(Stop::Failed(error)) => self.answer(parked.ticket, Err(error)),
-            Err(Stop::Answered(reply)) => self.answer(parked.ticket, Ok(*reply)),
+            Err(Stop::Failed(error)) => self.answer(parked.tag, Err(error)),
+            Err(Stop::Answered(reply)) => self.answer(parked.tag, Ok(*reply)),
         }
         Ok(())
     }
@@ -121,13 +121,13 @@ impl Dealer {
 
     /// `Ok` means that a job or a reader will answer later.
     fn start(&mut self, parked: &mut Parked) -> Result<(), Stop> {
-        let (waiter, order) = ((parked.ticket, parked.client), parked.order.clone());
+        let (waiter, order) = ((parked.tag, parked.client), parked.order.clone());
         let repeatable = match &order.request {
             Request::Status(_) => return Err(self.status()?.into()),
             Request::Deals(deals) => return Err(self.deals(deals)?.into()),
             Request::Export(export) => return Err(self.export(export)?.into()),
             Request::Tail(tail) => return Ok(self.add_reader(waiter, tail)?),
-            Request::Settle(settle) => return self.start_settle(parked.ticket, settle),
+            Request::Settle(settle) => return self.start_settle(parked.tag, settle),
             Request::Limits(_) => {
                 return Err(Reply { limits: self.limits_left()?, ..Reply::ok("These are the limits left.") }.into());
             }
@@ -136,7 +136,7 @@ impl Dealer {
                     Reply { agents: Some(self.agent_views()?), ..Reply::ok("These are this desk's agents.") }.into()
                 );
             }
-            Request::Revoke(revoke) => return self.start_revoke(parked.ticket, &revoke.agent),
+            Request::Revoke(revoke) => return self.start_revoke(parked.tag, &revoke.agent),
             Request::Instruct(instruct) => return Err(self.instruct(&instruct.document)?.into()),
             Request::PostAxe(_) | Request::PullAxe(_) if self.agent.is_some() => {
                 return Ok(self.settings.check_is_desk()?);
@@ -147,11 +147,11 @@ impl Dealer {
             | Request::Tape(_)
             | Request::PostAxe(_)
             | Request::PullAxe(_) => {
-                self.outputs.push(Output::Chore(Some(parked.ticket), Chore::Network(Box::new(order.request))));
+                self.outputs.push(Output::Chore(Some(parked.tag), Chore::Network(Box::new(order.request))));
                 return Ok(());
             }
             Request::Trust(_) => return Err(self.trust()?.into()),
-            Request::TaskAct(act) => return self.start_task_act(parked.ticket, act),
+            Request::TaskAct(act) => return self.start_task_act(parked.tag, act),
             Request::RequestSign(_)
             | Request::TaskHire(_)
             | Request::GetNonce(_)
@@ -162,7 +162,7 @@ impl Dealer {
             | Request::SearchTraders(_)
             | Request::SearchContracts(_)
             | Request::SearchVerifiers(_) => {
-                self.outputs.push(Output::Clerk(parked.ticket, Box::new(order.request)));
+                self.outputs.push(Output::Clerk(parked.tag, Box::new(order.request)));
                 return Ok(());
             }
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
@@ -185,7 +185,7 @@ impl Dealer {
     }
 
     /// Answers a repeat with the first outcome, or joins it to the job that is still under way.
-    fn repeat(&mut self, repeatable: &Repeatable, waiter: (Ticket, ClientId)) -> Result<bool, Stop> {
+    fn repeat(&mut self, repeatable: &Repeatable, waiter: (Tag, ClientId)) -> Result<bool, Stop> {
         let Repeatable { id, request } = repeatable;
         if id.is_empty() || id.len() > ID_MAX_BYTES {
             return Err(Error::usage(format!("an id is 1 to {ID_MAX_BYTES} bytes")).into());
@@ -243,7 +243,7 @@ impl Dealer {
                     return self.start_pulling_all();
                 }
             },
-            Request::Halt(halt) => return self.start_halt(parked.ticket, halt),
+            Request::Halt(halt) => return self.start_halt(parked.tag, halt),
             Request::Pickup(pickup) => {
                 let conv = self.check_trusted().and_then(|()| self.find_line(&pickup.line, rings_for_us))?;
                 return Ok(vec![self.start_pickup(conv, pickup.print)?]);

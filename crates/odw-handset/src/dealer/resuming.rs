@@ -1,12 +1,13 @@
 //! Catching up after a connection is made: the frames, and the whole calls, that we missed.
 
-use super::{Dealer, Link, Output, Query, line::Line, sending::RETRY_MS};
-use crate::Error;
 use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Fault, Millis, Refusal,
     message::{FromRelay, Presence, Reject, Sync, ToRelay},
 };
+
+use super::{Dealer, Link, Output, Query, line::Line, sending::RETRY_MS};
+use crate::Error;
 
 /// A conversation whose missing frames we have asked for.
 #[derive(Debug, Default)]

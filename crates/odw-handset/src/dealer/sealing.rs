@@ -9,9 +9,6 @@ use odw_protocol::{
 use super::{Dealer, jobs::Stage, line::Line};
 use crate::{Error, api::Happening};
 
-/// The `kind` of the sealed CHAT that carries what a sealed CALL held back.
-pub const INTEREST_KIND: &str = "interest";
-
 impl Dealer {
     /// The key that we would share with the other side of a sealed line, if it has shown a sound half.
     pub(super) fn line_key(&self, line: &Line) -> Option<SealKey> {

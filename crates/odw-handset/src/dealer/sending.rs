@@ -108,7 +108,7 @@ impl Dealer {
             self.send(conv, Verb::Off, object! {}, None).expect("an OFF is short and never held back");
             self.line(conv).outbox[at].was_refused = true;
         }
-        self.settle(conv, refused.frame.sig, Err(reject))
+        self.resolve(conv, refused.frame.sig, Err(reject))
     }
 
     /// Withdraws our quote on a line, if there may be one.

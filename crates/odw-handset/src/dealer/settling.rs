@@ -8,7 +8,7 @@ use odw_disk::DiskError;
 use odw_protocol::{
     Amount, ChainHash, ConvId, Millis, PublicKey, Side, Stamp, Tid, object,
     terms::{self, Bargain, Layout, Product},
-    verb::Verb,
+    verb::{SIGNATURE_KIND, Verb},
 };
 
 use super::{Answered, Dealer, Output, Query, Stop, limits::Intent, requests::Parked};
@@ -17,9 +17,6 @@ use crate::{
     api::{Deal, Progress, Reply, Settle},
     settlement::{Balances, Errand, Need, Report, products},
 };
-
-/// The `kind` of the CHAT in which a wallet's signature travels.
-pub const SIGNATURE_KIND: &str = "evm_sig";
 
 /// How long a good survey serves later requests.
 const SURVEY_FRESH_MS: Millis = 2_000;
@@ -286,7 +283,7 @@ impl Dealer {
         }
     }
 
-    pub(super) fn start_settle(&mut self, ticket: super::Ticket, asked: &Settle) -> Result<(), Stop> {
+    pub(super) fn start_settle(&mut self, tag: super::Tag, asked: &Settle) -> Result<(), Stop> {
         let deal = self.find_deal(&asked.tid)?;
         if asked.price.is_some() && self.agent.is_some() {
             return Err(super::limits::refused("agreed_price", "an agent settles only at the oracle's price"));
@@ -317,7 +314,7 @@ impl Dealer {
             }
             .into());
         }
-        self.outputs.push(Output::Keeper(Errand::Settle(ticket, Box::new(deal), asked.clone())));
+        self.outputs.push(Output::Keeper(Errand::Settle(tag, Box::new(deal), asked.clone())));
         Ok(())
     }
 
@@ -346,10 +343,10 @@ impl Dealer {
                 }
                 self.save_deal(&deal, true)?;
             }
-            Report::Answer(ticket, deal_id, answer) => {
+            Report::Answer(tag, deal_id, answer) => {
                 let deal = self.ledger.deal(&deal_id)?.map(|deal| self.named(deal)).transpose()?;
                 let guide = deal.as_ref().and_then(Deal::guide).cloned();
-                self.answer(ticket, answer.map(|reply| Reply { deal, guide, ..reply }));
+                self.answer(tag, answer.map(|reply| Reply { deal, guide, ..reply }));
             }
         }
         Ok(())

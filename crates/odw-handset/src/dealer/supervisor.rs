@@ -11,7 +11,7 @@ use odw_protocol::{
 };
 
 use super::{
-    Dealer, Output, Query, Stop, Ticket,
+    Dealer, Output, Query, Stop, Tag,
     channel::{HEARTBEAT_EVERY_MS, Heartbeat, Note, Stops},
     jobs::Stage,
 };
@@ -217,16 +217,16 @@ impl Dealer {
         self.wards.all.iter().map(view).collect()
     }
 
-    pub(super) fn start_revoke(&mut self, ticket: Ticket, agent: &str) -> Result<(), Stop> {
+    pub(super) fn start_revoke(&mut self, tag: Tag, agent: &str) -> Result<(), Stop> {
         self.settings.check_is_desk()?;
         let papers = Box::new(self.wards.named(agent)?.clone());
         self.change_stops(&[papers.policy.agent_pk], |stops, papers| stops.revoked_through = papers.policy.ts)?;
-        self.outputs.push(Output::Chore(Some(ticket), Chore::Revoke(papers)));
+        self.outputs.push(Output::Chore(Some(tag), Chore::Revoke(papers)));
         Ok(())
     }
 
     /// A desk halts its agents, and an agent halts itself. Returns the job, if it is done by a frame on our own line.
-    pub(super) fn start_halt(&mut self, ticket: Ticket, halt: &Halt) -> Result<Vec<(ConvId, Stage)>, Stop> {
+    pub(super) fn start_halt(&mut self, tag: Tag, halt: &Halt) -> Result<Vec<(ConvId, Stage)>, Stop> {
         let agent = match &halt.agent {
             Some(typed) => self
                 .settings
@@ -252,7 +252,7 @@ impl Dealer {
         };
         let (now, agents) =
             (self.relay_now(), if let Chore::Halt { agents, .. } = &chore { agents.clone() } else { Vec::new() });
-        self.outputs.push(Output::Chore(Some(ticket), chore));
+        self.outputs.push(Output::Chore(Some(tag), chore));
         let halt = |stops: &mut Stops| (stops.halted, stops.since) = (true, now.max(stops.since + 1));
         if let Some(mut own) = self.agent.as_ref().filter(|_| !agents.is_empty()).map(|agent| agent.stops) {
             halt(&mut own);

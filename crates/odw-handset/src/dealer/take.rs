@@ -68,11 +68,12 @@ impl Taking {
         let price = live.quote.price_for(self.side).and_then(|price| price.amount().ok());
         let price = price.filter(|price| *price > Amount::ZERO).ok_or_else(|| format!("their quote has no {name}"))?;
         let qty = live.quote.qty.amount().unwrap_or_default();
+        let is_outside = if self.side == Side::Buy { price > self.limit } else { price < self.limit };
         if qty != self.qty {
             Err(format!("their quote is for {qty}, not {}", self.qty))
         } else if !self.product.is_quoted_in(&live.quote) {
             Err("their quote is for other terms than yours; `odw status` shows them".into())
-        } else if if self.side == Side::Buy { price > self.limit } else { price < self.limit } {
+        } else if is_outside {
             Err(format!("their {name} of {} is outside your limit of {}", price.as_price(), self.limit.as_price()))
         } else {
             Ok(price)

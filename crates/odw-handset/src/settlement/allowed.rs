@@ -10,7 +10,7 @@ use odw_chain::{
 use odw_http::Endpoint;
 use odw_protocol::{
     Amount, Millis,
-    terms::{Collar, Layout, Task, Token},
+    terms::{Collar, Layout, TASK_PREFIX, Task, Token},
 };
 use serde::{Deserialize, Serialize};
 
@@ -207,7 +207,7 @@ impl ChainSettings {
             Layout::Collar(collar) => self.vet_collar(collar, instrument, now),
             Layout::Task(task) => {
                 let symbol = instrument
-                    .strip_prefix("TASK-")
+                    .strip_prefix(TASK_PREFIX)
                     .ok_or_else(|| not_allowed("a task's instrument is TASK and its token, such as TASK-USDC"))?;
                 let ours = self.token(symbol)?;
                 match on.token.as_ref().is_some_and(|token| same(&ours, token)) {

@@ -43,10 +43,10 @@ pub enum Errand {
     Keep(Vec<Deal>),
     /// Check what a deal would rely on.
     Survey(Need),
-    /// A person's `odw settle`, to answer under this ticket.
-    Settle(dealer::Ticket, Box<Deal>, Settle),
+    /// A person's `odw settle`, to answer under this tag.
+    Settle(dealer::Tag, Box<Deal>, Settle),
     /// Likewise, an action on a task.
-    Act(dealer::Ticket, Box<Deal>, TaskAct),
+    Act(dealer::Tag, Box<Deal>, TaskAct),
 }
 
 /// What the keeper tells the dealer.
@@ -59,7 +59,7 @@ pub enum Report {
     /// The answer to [`Errand::Survey`].
     Survey(Need, Result<Balances, Error>),
     /// The answer to [`Errand::Settle`] or [`Errand::Act`], about that deal.
-    Answer(dealer::Ticket, String, Box<Result<Reply, Error>>),
+    Answer(dealer::Tag, String, Box<Result<Reply, Error>>),
 }
 
 /// A deal in the keeper's care.
@@ -159,15 +159,15 @@ impl Keeper {
                         let found = self.survey(&need).await;
                         self.report(Report::Survey(need, found)).await;
                     }
-                    Some(Errand::Settle(ticket, deal, asked)) => {
+                    Some(Errand::Settle(tag, deal, asked)) => {
                         let answer = self.settle_by_hand(&deal, &asked).await;
                         self.report_progress().await;
-                        self.report(Report::Answer(ticket, deal.deal_id, Box::new(answer))).await;
+                        self.report(Report::Answer(tag, deal.deal_id, Box::new(answer))).await;
                     }
-                    Some(Errand::Act(ticket, deal, asked)) => {
+                    Some(Errand::Act(tag, deal, asked)) => {
                         let answer = self.act_on_task(&deal, &asked).await;
                         self.report_progress().await;
-                        self.report(Report::Answer(ticket, deal.deal_id, Box::new(answer))).await;
+                        self.report(Report::Answer(tag, deal.deal_id, Box::new(answer))).await;
                     }
                 },
                 () = tokio::time::sleep_until(next_round), if !self.cases.is_empty() || self.docket.is_some() => {

@@ -16,3 +16,4 @@ pub use keeper::{Errand, Report};
 pub use products::required;
 pub use survey::{Balances, Need};
 pub use wallet::LinkedWallet;
+pub(crate) use wallet::{KEYSTORE_FILE, PASSWORD_FILE};

@@ -57,10 +57,8 @@ impl Wish {
 
 /// What the contract lets `side` send now.
 fn open_actions(state: &TaskState, side: Side, is_late: bool) -> Vec<Action> {
-    use {
-        Milestone::*,
-        Side::{Buy as Hirer, Sell as Worker},
-    };
+    use Milestone::*;
+    use Side::{Buy as Hirer, Sell as Worker};
     let mut actions = match (state.stage, side, is_late) {
         (Funded, Worker, false) => vec![Action::Accept],
         (Active, Worker, false) => vec![Action::Deliver],
@@ -125,10 +123,8 @@ impl Outlook<'_> {
 
     /// How things stand, and what happens if we do nothing.
     fn tell(&self, is_late: bool, show: impl Fn(U256) -> String) -> (String, String) {
-        use {
-            Milestone::*,
-            Side::{Buy as Hirer, Sell as Worker},
-        };
+        use Milestone::*;
+        use Side::{Buy as Hirer, Sell as Worker};
         let (ticket, side) = (&self.hire.ticket, self.case.side);
         let (reward, due, guard) =
             (show(ticket.reward), utc(self.state.deadline * 1000), utc(self.guard_from() * 1000));

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Profile, relay_client::RelayClient};
 
-const KEYSTORE_FILE: &str = "wallet.json";
+pub(crate) const KEYSTORE_FILE: &str = "wallet.json";
 /// A keystore must have a password. A profile with no passphrase keeps a random one beside it.
-const PASSWORD_FILE: &str = "wallet.password";
+pub(crate) const PASSWORD_FILE: &str = "wallet.password";
 
 /// The wallet that the directory shows for this profile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

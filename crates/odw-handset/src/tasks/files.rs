@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use odw_chain::{B256, keccak256};
 use serde::{Deserialize, Serialize};
 
-use super::{Clerk, FILE, locked, shelf::Note, talk::Talk};
+use super::{Clerk, FILE, shelf::Note, talk::Talk};
 use crate::Error;
 
 /// The largest delivery. At a relay's default rate limit it takes under a minute.
@@ -60,14 +60,14 @@ impl Clerk {
     /// Whether we hold a file. If not, it is taken in from now on.
     pub fn has_or_awaits(&self, hash: B256) -> Result<bool, Error> {
         let is_held = self.shelf.has_file(hash)?;
-        let awaited = &mut locked(&self.transfers).awaited;
+        let awaited = &mut self.transfers.lock().awaited;
         let _ = if is_held { awaited.remove(&hash) } else { awaited.insert(hash) };
         Ok(is_held)
     }
 
     /// Sees that `whom` gets a file that we hold. Asking again meanwhile does nothing.
     pub fn hand_over(self: &Arc<Self>, hash: B256, whom: String) {
-        if !locked(&self.transfers).going.insert((hash, whom.clone())) {
+        if !self.transfers.lock().going.insert((hash, whom.clone())) {
             return;
         }
         let clerk = Arc::clone(self);
@@ -78,7 +78,7 @@ impl Clerk {
                 }
                 tokio::time::sleep(RETRY_AFTER.1.min(RETRY_AFTER.0 * 2u32.pow(tries))).await;
             }
-            locked(&clerk.transfers).going.remove(&(hash, whom));
+            clerk.transfers.lock().going.remove(&(hash, whom));
         });
     }
 
@@ -103,7 +103,7 @@ impl Clerk {
             (talk.listen().await?, || Error::new("unwanted", "no task has this file"));
         let mut waits = 0..CHAIN_LAG.0;
         while !self.shelf.has_file(hash)? {
-            if bytes <= FILE_MAX_BYTES && locked(&self.transfers).awaited.contains(&hash) {
+            if bytes <= FILE_MAX_BYTES && self.transfers.lock().awaited.contains(&hash) {
                 talk.say(&Receipt::Send).await?;
                 let mut content = Vec::new();
                 for _ in 0..bytes.div_ceil(PART_BYTES) {

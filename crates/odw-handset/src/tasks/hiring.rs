@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use odw_chain::{Address, QuoteScope, Treasury, command_spec, parse_address};
 use odw_protocol::{
     State,
-    terms::{TASK, VerifierQuote},
+    terms::{TASK, TASK_PREFIX, VerifierQuote},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Clerk, SIGN, locked,
+    Clerk, SIGN,
     quoting::{Inquiry, QUOTE_MAX_SECONDS, Response, now_seconds},
     shelf::Note,
 };
@@ -255,7 +255,7 @@ impl Clerk {
             return Err(Error::new("too_large", message));
         }
         let turn = {
-            let mut turns = locked(&self.hiring);
+            let mut turns = self.hiring.lock();
             turns.retain(|_, turn| Arc::strong_count(turn) > 1);
             Arc::clone(turns.entry(offer.id()).or_default())
         };
@@ -283,7 +283,7 @@ impl Clerk {
         let set =
             asked.set.iter().cloned().chain(stated.map(|(key, value)| Setting { key: key.into(), value })).collect();
         let (one, wait) = (Figure(1.into()), Some(asked.wait.unwrap_or(WAIT_DEFAULT)));
-        let call = Call::new(&asked.worker, format!("TASK-{symbol}").parse()?);
+        let call = Call::new(&asked.worker, format!("{TASK_PREFIX}{symbol}").parse()?);
         let called = self
             .ask(Call { qty: Some(one), side: Some(Side::Buy), set, wait, reuse: true, sealed: asked.sealed, ..call })
             .await?;

@@ -4,8 +4,7 @@ use odw_chain::{command_spec, login};
 use odw_http::{Client, Endpoint, RequestBuilder};
 use odw_protocol::{
     market::{Challenge, Found, GetNonce, Login, MarketStatus, NewListing, Results, Search, Session},
-    message::Reject,
-    text::{excerpt, utc},
+    text::utc,
 };
 use serde::{
     Deserialize, Serialize,
@@ -16,6 +15,7 @@ use super::{Clerk, hiring::spec_named, shelf::Note};
 use crate::{
     Error,
     api::{Register, Reply, Request},
+    service::answer,
 };
 
 impl Note for Session {
@@ -37,22 +37,10 @@ struct Market<'a> {
     name: String,
 }
 
-async fn answer<T: DeserializeOwned>(http: &Client, request: RequestBuilder) -> Result<T, Error> {
-    let (answer, origin) = (http.send(request).await?, http.endpoint().origin());
-    let foreign =
-        |_| Error::new("not_a_market", format!("{origin} answered ({}), but not as an ODW market does", answer.status));
-    if answer.status == 200 {
-        return serde_json::from_slice(&answer.body).map_err(foreign);
-    }
-    let Reject { code, error, .. } = serde_json::from_slice(&answer.body).map_err(foreign)?;
-    let code: String = code.chars().filter(|c| c.is_ascii_lowercase() || *c == '_').take(40).collect();
-    Err(Error::new(&code, format!("the market refused it ({code}){}{}", Error::THEIR_WORDS, excerpt(&error, 300))))
-}
-
 /// A market's chain and relay.
 pub async fn market_status(market: &Endpoint) -> Result<MarketStatus, Error> {
     let http = Client::new(market.clone())?;
-    answer(&http, http.get("/status")).await
+    answer("market", &http, http.get("/status")).await
 }
 
 /// A result with only well-formed names outside `untrusted_text`.
@@ -70,7 +58,7 @@ impl Market<'_> {
         token: Option<&str>,
     ) -> Result<T, Error> {
         let request = token.into_iter().fold(self.http.post(Some(path), body), RequestBuilder::bearer_auth);
-        answer(&self.http, request).await
+        answer("market", &self.http, request).await
     }
 
     async fn challenge(&self) -> Result<Challenge, Error> {

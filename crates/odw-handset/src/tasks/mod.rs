@@ -12,11 +12,7 @@ mod quoting;
 mod shelf;
 mod talk;
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 pub(crate) use docket::Docket;
 pub use files::FILE_MAX_BYTES;
@@ -25,6 +21,7 @@ pub use hiring::spec_named;
 pub use judge::{Judge, Pattern};
 pub use market::market_status;
 use odw_chain::Wallet;
+use parking_lot::Mutex;
 pub use quoting::Verifier;
 use tokio::sync::{mpsc, oneshot};
 
@@ -44,10 +41,6 @@ pub(crate) const CLERK: ClientId = ClientId::MAX;
 
 pub(crate) fn is_service(instrument: &Instrument) -> bool {
     [SIGN, FILE].contains(&instrument.as_str())
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) struct Clerk {
@@ -99,12 +92,6 @@ impl Clerk {
         let is_named = |dealer: &DealerView| {
             dealer.code.eq_ignore_ascii_case(name) || dealer.pk.to_string().eq_ignore_ascii_case(name)
         };
-        let unknown = || {
-            Error::new(
-                "unknown_callee",
-                format!("nobody is registered as {name} on this relay; `odw who` lists who is"),
-            )
-        };
-        listed.into_iter().flatten().find(is_named).ok_or_else(unknown)
+        listed.into_iter().flatten().find(is_named).ok_or_else(|| Error::nobody(name))
     }
 }

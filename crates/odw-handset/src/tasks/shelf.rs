@@ -1,16 +1,12 @@
 //! What the clerk stores: verifiers' quotes, delivered files, a verifier's jobs and the market's token.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Mutex,
-};
+use std::path::{Path, PathBuf};
 
 use odw_chain::{B256, keccak256};
 use odw_disk::{Database, DiskError, Format, JsonColumn};
+use parking_lot::Mutex;
 use rusqlite::params;
 use serde::{Serialize, de::DeserializeOwned};
-
-use super::locked;
 
 const FORMAT: Format = Format {
     name: "task store",
@@ -36,7 +32,7 @@ impl Shelf {
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let mut slot = locked(&self.1);
+        let mut slot = self.1.lock();
         let db = slot.take().map_or_else(|| Database::open(&self.0, &FORMAT), Ok)?;
         // After a failure the connection is dropped, and its writes with it.
         let done = work(&db).and_then(|done| db.commit().map(|()| done))?;

@@ -6,7 +6,7 @@ use odw_protocol::{ConvId, PublicKey};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
-use super::{Clerk, FILE, SIGN, locked};
+use super::{Clerk, FILE, SIGN};
 use crate::{
     Error,
     api::{Call, Chat, Close, Event, Happening, Outcome, Pickup, Request, Span},
@@ -35,7 +35,7 @@ pub struct Talk {
 
 impl Drop for Talk {
     fn drop(&mut self) {
-        locked(&self.clerk.switchboard).0.remove(&self.conv);
+        self.clerk.switchboard.lock().0.remove(&self.conv);
         self.clerk.hang_up(self.conv);
     }
 }
@@ -53,7 +53,7 @@ impl Clerk {
 
     /// Takes an event on one of our lines. Call it inside the runtime.
     pub fn hear(self: &Arc<Self>, event: Box<Event>) {
-        let (conv, peer, talks) = (event.conv, event.counterparty, &mut locked(&self.switchboard).0);
+        let (conv, peer, talks) = (event.conv, event.counterparty, &mut self.switchboard.lock().0);
         if event.kind != Happening::Ring {
             let is_over = matches!(event.kind, Happening::Closed | Happening::Missed);
             if let Some((_, queue, _)) = talks.get(&conv).filter(|_| !event.ours) {
@@ -88,7 +88,7 @@ impl Clerk {
     /// Rings another handset, and waits this long for it to pick up.
     pub(super) async fn ring(self: &Arc<Self>, whom: &str, service: &str, patience: Duration) -> Result<Talk, Error> {
         let reply = self.ask(Call { sealed: true, wait: Some(Span(0)), ..Call::new(whom, service.parse()?) }).await?;
-        let claim = |conv| Some((conv, locked(&self.switchboard).0.get_mut(&conv)?.2.take()?));
+        let claim = |conv| Some((conv, self.switchboard.lock().0.get_mut(&conv)?.2.take()?));
         let hung_up = || silent("it does not take such calls");
         let (conv, heard) =
             reply.line.ok_or_else(|| silent(&reply.message)).and_then(|line| claim(line.conv).ok_or_else(hung_up))?;

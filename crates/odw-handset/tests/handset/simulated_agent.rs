@@ -121,11 +121,11 @@ fn turn(world: &mut World, since: &mut Option<u64>, tally: &mut Tally) {
 
     let (before, asked_at, order) = (world.fills.clone(), world.now, plan.order(&line));
     let live = world.shown.iter().rposition(|shown| shown.conv == line.conv).unwrap();
-    let mut tickets = vec![world.start(order.clone())];
+    let mut tags = vec![world.start(order.clone())];
     if world.dice.below(3) == 0 {
-        tickets.push(world.start(order.clone()));
+        tags.push(world.start(order.clone()));
     }
-    let outcomes: Vec<_> = tickets.into_iter().map(|ticket| world.finish(ticket).unwrap().outcome).collect();
+    let outcomes: Vec<_> = tags.into_iter().map(|tag| world.finish(tag).unwrap().outcome).collect();
     world.is_hungry = true;
     world.wait(1_500);
     if world.dice.below(4) == 0 {

@@ -78,7 +78,7 @@ pub struct World {
     lines: BTreeMap<ConvId, Line>,
     inbound: VecDeque<Input>,
     replies: BTreeMap<u64, Result<Reply, Error>>,
-    tickets: u64,
+    tags: u64,
     next_quote: Millis,
     middle_cents: u64,
     keys: [SecretKey; 3],
@@ -106,7 +106,7 @@ impl World {
             lines: BTreeMap::new(),
             inbound: VecDeque::new(),
             replies: BTreeMap::new(),
-            tickets: 0,
+            tags: 0,
             next_quote: START,
             middle_cents: 334_500,
             verifiers: [agent, quoter].map(|key| Verifier::new(key.public())),
@@ -154,25 +154,25 @@ impl World {
         }
     }
 
-    /// Starts a request, and returns its ticket.
+    /// Starts a request, and returns its tag.
     pub fn start(&mut self, order: impl Into<Order>) -> u64 {
-        self.tickets += 1;
-        self.inbound.push_back(Input::Request(self.tickets, 0, Box::new(order.into())));
+        self.tags += 1;
+        self.inbound.push_back(Input::Request(self.tags, 0, Box::new(order.into())));
         self.settle();
-        self.tickets
+        self.tags
     }
 
     /// Lets time pass until the request is answered.
-    pub fn finish(&mut self, ticket: u64) -> Result<Reply, Error> {
-        while !self.replies.contains_key(&ticket) {
+    pub fn finish(&mut self, tag: u64) -> Result<Reply, Error> {
+        while !self.replies.contains_key(&tag) {
             self.step(Millis::MAX);
         }
-        self.replies.remove(&ticket).unwrap()
+        self.replies.remove(&tag).unwrap()
     }
 
     pub fn ask(&mut self, order: impl Into<Order>) -> Result<Reply, Error> {
-        let ticket = self.start(order);
-        self.finish(ticket)
+        let tag = self.start(order);
+        self.finish(tag)
     }
 
     pub fn wait(&mut self, span: Millis) {
@@ -299,7 +299,7 @@ impl World {
                         let answer: Vec<_> = missed.chain([FromRelay::Sync(self.sync(line, true))]).collect();
                         self.inbound.extend(answer.into_iter().map(|message| Input::Relay(Box::new(message))));
                     }
-                    Output::Reply(ticket, result) => _ = self.replies.insert(ticket, *result),
+                    Output::Reply(tag, result) => _ = self.replies.insert(tag, *result),
                     Output::FetchInbox(_) => self.inbound.push_back(Input::Inbox(Ok(Vec::new()))),
                     Output::Lookup(query) => {
                         let is_own = query == Query::Key(self.keys[0].public());

@@ -3,7 +3,7 @@
 mod evm;
 mod server;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::SolValue;
@@ -14,6 +14,7 @@ use odw_chain::{
 use odw_handset::{Error, settlement::ChainSettings};
 use odw_http::Endpoint;
 use odw_protocol::terms::Template;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{net::TcpListener, task::JoinHandle};
 
 use self::evm::{Evm, Failure};
@@ -34,7 +35,7 @@ struct SharedEvm(Arc<Mutex<Evm>>);
 
 impl SharedEvm {
     fn lock(&self) -> MutexGuard<'_, Evm> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn arrange(&self, call: Transaction) -> Result<(), Error> {

@@ -8,9 +8,8 @@ mod task;
 use std::collections::BTreeMap;
 
 pub use catalogue::{Entry, catalogue};
-pub use schemas::{Collar, Dealer, Freeform, Layout, Settlement, Struck, Submitter, Swap, Template, Token};
-
 use schemars::JsonSchema;
+pub use schemas::{Collar, Dealer, Freeform, Layout, Settlement, Struck, Submitter, Swap, Template, Token};
 use serde::{Deserialize, Serialize};
 pub use task::{Task, Timeouts, VerifierQuote};
 
@@ -25,6 +24,8 @@ pub const COLLAR: &str = "collar1";
 pub const SWAP: &str = "swap1";
 /// The schema of hired work.
 pub const TASK: &str = "task1";
+/// How a task's instrument starts. The symbol of its token follows.
+pub const TASK_PREFIX: &str = "TASK-";
 
 /// The longest product, so that the terms still fit a sealed CONFIRM.
 pub const PRODUCT_MAX_BYTES: usize = 1_500;

@@ -32,8 +32,8 @@ use crate::{
     journal::{Journal, Kind, LogId, NodeId, Quoters},
     metrics::Metrics,
     outbox::Item,
+    progress::Progress,
     registry::Registry,
-    shipper::Progress,
 };
 
 /// A conversation in memory: it is open, or has frames that are not yet shipped, or was just asked for.
@@ -216,7 +216,7 @@ impl Exchange {
     pub fn begin(&mut self, now: Millis, decides: bool) {
         self.now = now;
         if self.progress.is_forked() {
-            self.failure = Some(DiskError::at("the journal", crate::shipper::WENT_BACK));
+            self.failure = Some(DiskError::at("the journal", crate::progress::WENT_BACK));
         }
         let _ = self.attempt(|exchange| Ok(exchange.catch_up(decides)?));
     }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{App, Params, Refused, Row, cursor, page, rows};
-use crate::{Shared, registry::Feed, watcher::ChainEvent};
+use crate::{Shared, chain_events::ChainEvent, registry::Feed};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct DirectoryQuery {

@@ -1,7 +1,6 @@
 //! Every route, declared once. The router and the OpenAPI description are both made from these lines, and the schemas
 //! from the types that the handlers read and write.
 
-use odw_protocol::message::{Receipt, Retired};
 use std::sync::Arc;
 
 use axum::{
@@ -13,13 +12,13 @@ use odw_protocol::{
     Frame, Json, Refusal,
     document::{Agent, Axe, Desk, Document, HaltAll, Posture, Revoke, Suspension},
     feeds::{AxeRow, Listing, TapeRow},
-    message::{Delivery, Page, Reject, Sync},
+    message::{Delivery, Page, Receipt, Reject, Retired, Sync},
 };
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{Row, board, feeds, private, register, status, tunnel};
-use crate::{Shared, exchange::Post, watcher::ChainEvent};
+use crate::{Shared, chain_events::ChainEvent, exchange::Post};
 
 #[derive(Clone, Copy)]
 enum Auth {

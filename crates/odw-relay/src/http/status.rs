@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{App, Params, Refused, private::Caller};
-use crate::{Shared, watcher::ChainEvent};
+use crate::{Shared, chain_events::ChainEvent};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct StatusQuery {

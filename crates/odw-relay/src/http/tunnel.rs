@@ -2,11 +2,7 @@
 //!
 //! A session runs the same code as a WebSocket, so it keeps the order of messages, `drop_quotes` and supervision.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
     Json as Body,
@@ -18,6 +14,7 @@ use futures_channel::mpsc;
 use futures_util::{SinkExt, StreamExt};
 use odw_listen::Approach;
 use odw_protocol::Refusal;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -43,12 +40,6 @@ pub(super) struct Session {
 #[derive(Default)]
 pub struct Sessions(Mutex<HashMap<String, Session>>);
 
-impl Sessions {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Session>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 fn gone() -> Refused {
     Refused::other(StatusCode::GONE, "no_session", "this session has ended; open a new one")
 }
@@ -59,7 +50,7 @@ impl FromRequestParts<Arc<Shared>> for Session {
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refused> {
         let token =
             parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        token.and_then(|token| shared.sessions.lock().get(token).cloned()).ok_or_else(gone)
+        token.and_then(|token| shared.sessions.0.lock().get(token).cloned()).ok_or_else(gone)
     }
 }
 
@@ -74,7 +65,7 @@ pub(super) async fn open(State(shared): App, Peer(peer): Peer) -> Result<Body<Op
     let (token, (inbound, stream), (sink, outbound)) =
         (odw_disk::nonce(), mpsc::channel(QUEUE_MAX_MESSAGES), mpsc::channel(QUEUE_MAX_MESSAGES));
     let (is_polled, mut polls) = watch::channel(false);
-    shared.sessions.lock().insert(token.clone(), Session { inbound, is_polled, outbound: Arc::new(outbound.into()) });
+    shared.sessions.0.lock().insert(token.clone(), Session { inbound, is_polled, outbound: Arc::new(outbound.into()) });
     let abandoned = async move {
         loop {
             let patience = if *polls.borrow_and_update() { 2 * POLL_WAIT } else { UNPOLLED_MAX };
@@ -84,7 +75,7 @@ pub(super) async fn open(State(shared): App, Peer(peer): Peer) -> Result<Body<Op
     let session = token.clone();
     tokio::spawn(async move {
         socket::serve(sink, stream.take_until(Box::pin(abandoned)).map(Ok), Arc::clone(&shared)).await;
-        shared.sessions.lock().remove(&token);
+        shared.sessions.0.lock().remove(&token);
     });
     Ok(Body(Opened { session }))
 }

@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     sync::{
-        Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
         mpsc,
     },
@@ -15,6 +14,7 @@ use odw_protocol::{
     document::{Document, Mandate, Restore},
     message::Delivery,
 };
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -49,7 +49,7 @@ struct Findings(Mutex<Checked>);
 
 impl Findings {
     fn add(&self, fault: String) {
-        let mut found = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut found = self.0.lock();
         found.faults += 1;
         if found.examples.len() < FAULTS_MAX_SHOWN {
             found.examples.push(fault);
@@ -211,5 +211,5 @@ pub fn check(storage: &Storage, watch: Watch<'_>) -> Result<Checked, StartError>
     let [unshipped, conversations, documents] =
         journal.db.at_once(|| check_journal(&journal, &record, &relay, &findings))?;
     let frames = unshipped + check_record(&record, &relay, &findings, watch)?;
-    Ok(Checked { frames, conversations, documents, ..findings.0.into_inner().unwrap_or_else(PoisonError::into_inner) })
+    Ok(Checked { frames, conversations, documents, ..findings.0.into_inner() })
 }

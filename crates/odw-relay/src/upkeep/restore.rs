@@ -15,8 +15,9 @@ use crate::{
     Config, StartError, Storage,
     exchange::Exchange,
     journal::{self, Journal},
+    progress::Progress,
     record::{self, Record},
-    shipper::{self, Progress},
+    shipper,
 };
 
 /// What a restore did.

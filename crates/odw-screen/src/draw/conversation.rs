@@ -62,8 +62,7 @@ fn terms(line: &LineView, priced: Option<(Side, Amount, Amount)>) -> Option<Stri
                 let [floor, cap] = collar.gains(qty, price)?;
                 let ([at_floor, at_cap], [ours, theirs]) =
                     if side == Side::Buy { ([floor, cap], [-floor, cap]) } else { ([-floor, -cap], [cap, -floor]) };
-                let gain =
-                    |amount: Amount| format!("{}{}", if amount > Amount::ZERO { "+" } else { "" }, amount.as_money());
+                let gain = |amount: Amount| format!("{}{}", amount.plus_sign(), amount.as_money());
                 let verb = if side == Side::Buy { "If you buy" } else { "If you sell" };
                 Some(format!(
                     " {verb}: {} at ≤{low}, {} at ≥{high}. Most lost: you {}, they {}.",

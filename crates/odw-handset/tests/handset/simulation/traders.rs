@@ -35,7 +35,7 @@ pub struct Trader {
     /// The requests that have no answer yet, each with its take.
     pub awaited: BTreeMap<u64, Option<usize>>,
     pub has_accused: bool,
-    tickets: u64,
+    tags: u64,
     last_reply: Option<Reply>,
 }
 
@@ -73,7 +73,7 @@ impl Trader {
             takes,
             awaited,
             has_accused: false,
-            tickets: 0,
+            tags: 0,
             last_reply: None,
         };
         trader.restart(who, dice);
@@ -92,9 +92,9 @@ impl Trader {
     }
 
     fn start(&mut self, order: Order, take: Option<usize>) {
-        self.tickets += 1;
-        self.awaited.insert(self.tickets, take);
-        self.inputs.push(Input::Request(self.tickets, 0, Box::new(order)));
+        self.tags += 1;
+        self.awaited.insert(self.tags, take);
+        self.inputs.push(Input::Request(self.tags, 0, Box::new(order)));
     }
 }
 
@@ -146,17 +146,17 @@ impl World {
                     assert!(self.relay_lies && who == AGENT, "an honest relay was accused: {proof}");
                     self.traders[who].has_accused = true;
                 }
-                Output::Reply(ticket, result) => self.take_reply(who, ticket, *result),
+                Output::Reply(tag, result) => self.take_reply(who, tag, *result),
                 _ => {}
             }
         }
     }
 
-    fn take_reply(&mut self, who: usize, ticket: u64, result: Result<Reply, odw_handset::Error>) {
+    fn take_reply(&mut self, who: usize, tag: u64, result: Result<Reply, odw_handset::Error>) {
         let trader = &mut self.traders[who];
         let outcome = result.as_ref().map(|reply| reply.outcome);
         *self.tally.entry("refusal by a limit").or_default() += u64::from(outcome == Ok(Outcome::Refused));
-        let asked = trader.awaited.remove(&ticket).expect("a request is answered once");
+        let asked = trader.awaited.remove(&tag).expect("a request is answered once");
         // A refusal is not stored, so a second copy that is still out may yet deal.
         let is_last_word = outcome == Ok(Outcome::Dealt) || trader.awaited.values().all(|other| *other != asked);
         if let Some(take) = asked.filter(|_| is_last_word).map(|at| &mut trader.takes[at]) {
