@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 
 from .cli import Home
-from .encoding import Json, body, new_conv
+from .encoding import Json, body, kind, new_conv
 from .keys import Key
 from .line import TERMS, Line, confirmation, firm
 from .process import free_address
@@ -67,10 +67,6 @@ class Cluster(contextlib.AsyncExitStack):
             await node.shows("record_up", 1)
 
 
-def verb_of(frame: Json) -> str:
-    return str(json.loads(frame["body"])["type"])
-
-
 class Roamer:
     """A key that connects to any node, and keeps every frame that it hears. It resumes only on a new socket."""
 
@@ -95,7 +91,7 @@ class Roamer:
         self.connections += 1
         for conv, frames in list(self.heard.items()):
             after = next(seq for seq in range(len(frames) + 1) if seq + 1 not in frames)
-            if after == 0 or verb_of(frames[after]) != "END":
+            if after == 0 or kind(frames[after]) != "END":
                 await self.line.ws.send_json({"op": "resume", "conv": conv, "after": after})
                 end = await self.line.until(lambda m: m["op"] == "reject" or bool(m.get("resumed")))
                 if end.get("code") == "unavailable":
@@ -216,9 +212,9 @@ class Load:
                 assert sorted(party.heard[conv]) == sorted(by_seq), "a connected client missed a frame"
             live = None
             for row in rows:
-                if verb_of(row) == "MINE":
+                if kind(row) == "MINE":
                     assert body(row)["quote_seq"] == live, f"a hit on a dead quote: {row}"
-                live = {"QUOTE": row["seq"], "OFF": None, "HALT": None, "MINE": None}.get(verb_of(row), live)
+                live = {"QUOTE": row["seq"], "OFF": None, "HALT": None, "MINE": None}.get(kind(row), live)
             frames += rows
         self.counts["frames"] = len(frames)
         await self._audit_record(home, frames)
@@ -229,7 +225,7 @@ class Load:
         stored = [json.loads(message) for (message,) in recorded(node, "SELECT message FROM cdp_msg")]
         ours = [frame["sig"] for frame in stored if frame["conv"] in self.convs]
         assert sorted(ours) == sorted(frame["sig"] for frame in frames)
-        verbs = Counter(verb_of(frame) for frame in stored)
+        verbs = Counter(kind(frame) for frame in stored)
         deals = recorded(node, "SELECT count(*) AS hits, count(tid) AS confirmed FROM confirm_record")
         assert deals == [(verbs["MINE"], verbs["CONFIRM"])]
         bills = (await home.run("--json", "relay", "usage", *node.storage)).reply["usage"]

@@ -231,3 +231,14 @@ async def test_a_newer_profile_is_refused(profiles, name):
     anna = profiles[0]
     make_newer(anna.folder / name)
     assert "newer" in (await anna("status", exit=1))["message"]
+
+
+async def test_checking_copying_and_restoring_leave_a_store_as_it_is(sample, home, tmp_path):
+    def stores():
+        return {file: file.read_bytes() for file in sample.rglob("*.db")}
+
+    before, data = stores(), sample / "relay"
+    assert (await home.run("relay", "check", "--data", data)).code == 0
+    assert (await home.run("relay", "backup", tmp_path / "backup", "--data", data)).code == 0
+    assert (await home.run("relay", "restore", data, "--data", tmp_path / "restored")).code == 0
+    assert stores() == before

@@ -3,12 +3,15 @@
 use std::{path::Path, time::Duration};
 
 use rusqlite::{
-    Connection, OpenFlags, OptionalExtension, Params, Row, ToSql,
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ToSql,
     types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use tempfile::TempDir;
 
 use crate::{DiskError, files::open_private};
+
+const LOG_KEPT_BYTES: u32 = 64 << 20;
 
 /// A kind of database.
 #[derive(Debug)]
@@ -22,9 +25,9 @@ pub struct Format {
     pub migrations: &'static [&'static str],
 }
 
-/// One connection.
+/// One connection, and the folder of a temporary copy.
 #[derive(Debug)]
-pub struct Database(Connection);
+pub struct Database(Connection, #[allow(dead_code, reason = "dropping it deletes the copy")] Option<TempDir>);
 
 impl Database {
     /// Opens the database for writing, creating or migrating it as needed.
@@ -48,23 +51,64 @@ impl Database {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags).map_err(|error| DiskError::at(path, error))?;
         connection.busy_timeout(Duration::from_secs(1))?;
-        Ok(Self(connection))
+        Ok(Self(connection, None))
+    }
+
+    /// Opens a database only to read it, even in a folder that cannot be written. One of an older version is read through
+    /// a temporary copy, so that the program which wrote it can still open it.
+    pub fn unchanged(path: &Path, format: &Format) -> Result<Self, DiskError> {
+        let open = |name: &str, flags| {
+            let connection = Connection::open_with_flags(name, flags | OpenFlags::SQLITE_OPEN_URI)?;
+            Self::version(&connection, format).map(|version| (connection, version))
+        };
+        let path = &std::path::absolute(path).map_err(|error| DiskError::at(path, error))?;
+        let uri = url::Url::from_file_path(path).expect("the path is absolute");
+        let has_log = Path::new(&format!("{}-wal", path.display())).exists();
+        let (connection, version) = match open(uri.as_str(), OpenFlags::SQLITE_OPEN_READ_WRITE) {
+            // Even a reader makes files beside the database, unless it is told that nobody can be writing.
+            Err(error)
+                if !has_log
+                    && matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen)) =>
+            {
+                open(&format!("{uri}?immutable=1"), OpenFlags::SQLITE_OPEN_READ_ONLY)
+            }
+            opened => opened,
+        }
+        .map_err(|error| DiskError::at(path, error))?;
+        if version.map_err(|cause| DiskError::at(path, cause))? == format.migrations.len() {
+            return Ok(Self(connection, None));
+        }
+        let folder = tempfile::tempdir().map_err(|error| DiskError::at(std::env::temp_dir(), error))?;
+        let copy = folder.path().join("copy.db");
+        open_private(&copy).map_err(|error| DiskError::at(&copy, error))?;
+        connection.execute("VACUUM INTO ?1", [copy.to_string_lossy()])?;
+        Ok(Self(Self::open(&copy, format)?.0, Some(folder)))
+    }
+
+    /// The version of the format that it has, or why this program cannot open it.
+    fn version(connection: &Connection, format: &Format) -> rusqlite::Result<Result<usize, String>> {
+        connection.busy_timeout(Duration::from_secs(1))?;
+        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+        let (id, version, ours) =
+            (pragma("application_id")?, pragma("user_version")? as usize, format.migrations.len());
+        Ok(if id != u32::from_be_bytes(format.id) && pragma("schema_version")? != 0 {
+            Err(format!("this is not an ODW {}", format.name))
+        } else if version > ours {
+            Err(format!("format version {version} is newer than this program's {ours}; upgrade odw"))
+        } else {
+            Ok(version)
+        })
     }
 
     fn prepare(connection: Connection, format: &Format) -> rusqlite::Result<Result<Self, String>> {
-        connection.busy_timeout(Duration::from_secs(1))?;
-        connection.set_prepared_statement_cache_capacity(64);
-        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        let (id, version) = (pragma("application_id")?, pragma("user_version")? as usize);
+        let version = match Self::version(&connection, format)? {
+            Ok(version) => version,
+            Err(cause) => return Ok(Err(cause)),
+        };
         let (our_id, our_version) = (u32::from_be_bytes(format.id), format.migrations.len());
-        if id != our_id && pragma("schema_version")? != 0 {
-            return Ok(Err(format!("this is not an ODW {}", format.name)));
-        }
-        if version > our_version {
-            return Ok(Err(format!(
-                "format version {version} is newer than this program's {our_version}; upgrade odw"
-            )));
-        }
+        connection.set_prepared_statement_cache_capacity(64);
+        // The log grows for as long as anyone reads, as a backup does, and would keep that size.
+        connection.pragma_update(None, "journal_size_limit", LOG_KEPT_BYTES)?;
         // `fullfsync` matters on macOS, where a plain sync stops at the drive's cache.
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         if version < our_version {
@@ -73,7 +117,7 @@ impl Database {
                 "BEGIN IMMEDIATE; {steps}; PRAGMA application_id = {our_id}; PRAGMA user_version = {our_version}; COMMIT"
             ))?;
         }
-        Ok(Ok(Self(connection)))
+        Ok(Ok(Self(connection, None)))
     }
 
     /// Runs a statement as part of the next commit, and returns how many rows it changed. Reads on this connection

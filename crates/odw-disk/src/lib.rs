@@ -50,6 +50,12 @@ impl From<rusqlite::Error> for DiskError {
 }
 
 impl DiskError {
+    /// Whether a commit was written and could not be synced. It does not show, yet it comes back at the next start
+    /// unless a later commit has taken its place.
+    pub fn is_failed_sync(&self) -> bool {
+        matches!(self, Self::Sql(error) if error.sqlite_extended_error_code() == Some(rusqlite::ffi::SQLITE_IOERR_FSYNC))
+    }
+
     /// An error about one file.
     pub fn at(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }

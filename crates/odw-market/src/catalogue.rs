@@ -12,6 +12,8 @@ use crate::listing::Listing;
 /// Words that match almost every listing, and so cost the most time while saying the least.
 const COMMON_WORDS: &str =
     "a an and are at be by can for from i in is it me my need of on or some someone that the this to want who with";
+/// They are part of a word to FTS5.
+const COMBINING_ACCENTS: std::ops::RangeInclusive<char> = '\u{300}'..='\u{36f}';
 const QUERY_MAX_WORDS: usize = 32;
 
 pub struct Catalogue {
@@ -62,9 +64,9 @@ impl Catalogue {
     pub fn keyword_scores(&self, kind: Kind, query: &str) -> Result<HashMap<usize, f32>, DiskError> {
         let query = query.to_lowercase();
         let is_telling = |word: &&str| !word.is_empty() && !COMMON_WORDS.split(' ').any(|common| common == *word);
-        // Each word is quoted and holds only letters and digits, so none can be read as FTS5 syntax.
+        // Each word is quoted and holds only letters, accents and digits, so none can be read as FTS5 syntax.
         let words: Vec<_> = query
-            .split(|c: char| !c.is_alphanumeric())
+            .split(|c: char| !c.is_alphanumeric() && !COMBINING_ACCENTS.contains(&c))
             .filter(is_telling)
             .take(QUERY_MAX_WORDS)
             .map(|word| format!("\"{word}\""))

@@ -77,7 +77,11 @@ pub struct Readers {
 
 impl Readers {
     pub fn journal(&mut self) -> Result<&Journal, DiskError> {
-        let journal = self.journal.take().map_or_else(|| Journal::reader(&self.storage.journal), Ok)?;
+        let journal = self
+            .journal
+            .take()
+            .filter(|kept| !kept.db.is_closed())
+            .map_or_else(|| Journal::reader(&self.storage.journal), Ok)?;
         Ok(self.journal.insert(journal))
     }
 
@@ -87,7 +91,11 @@ impl Readers {
             self.record = None;
             return Err(DiskError::at("the record", "it is down"));
         }
-        let record = self.record.take().map_or_else(|| Record::reader(&self.storage.record), Ok);
+        let record = self
+            .record
+            .take()
+            .filter(|kept| !kept.db.is_closed())
+            .map_or_else(|| Record::reader(&self.storage.record), Ok);
         let result = record.and_then(|record| {
             record.db.set_patience(RECORD_PATIENCE);
             read(&record).inspect(|_| self.record = Some(record))

@@ -95,6 +95,19 @@ impl Sql {
         }))
     }
 
+    /// Opens a store that must be there, for long reading, and neither creates nor migrates anything.
+    pub fn unchanged(place: &Place, schema: &Schema) -> Result<Self> {
+        let db = Self::on(match place {
+            Place::File(path) if !path.is_file() => {
+                return Err(DiskError::at(path, format!("there is no {} here", schema.format.name)));
+            }
+            Place::File(path) => Engine::Lite(Database::unchanged(path, &schema.format)?),
+            Place::Server(url) => Engine::Postgres(Postgres::connect(url, schema)?.current(schema)?.into()),
+        });
+        db.set_patience(LONG_WORK);
+        Ok(db)
+    }
+
     /// A store that lives only as long as this value, for simulations.
     pub fn in_memory(schema: &Schema) -> Result<Self> {
         Database::in_memory(&schema.format).map(|db| Self::on(Engine::Lite(db)))
@@ -108,6 +121,11 @@ impl Sql {
     /// Whether other machines can write to it too.
     pub fn is_shared(&self) -> bool {
         matches!(self.0, Engine::Postgres(_))
+    }
+
+    /// Whether its server is known to have ended the connection.
+    pub fn is_closed(&self) -> bool {
+        matches!(&self.0, Engine::Postgres(server) if server.is_closed())
     }
 
     /// How long a server may take to answer before the connection counts as lost.
@@ -173,8 +191,9 @@ impl Sql {
             Engine::Lite(db) => db.at_once(reads),
             Engine::Postgres(server) => {
                 server.snapshot()?;
-                let result = reads();
-                self.discard().and(result)
+                // A read that fails closes the connection, and its error is the one to tell.
+                let (result, ended) = (reads(), self.discard());
+                result.and_then(|read| ended.map(|()| read))
             }
         }
     }

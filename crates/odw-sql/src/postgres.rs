@@ -21,9 +21,11 @@ const PATIENCE_DEFAULT: Duration = Duration::from_secs(10);
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 /// Unanswered writes are waited for beyond this many, which bounds the memory of a long copy.
 const UNANSWERED_MAX: usize = 32;
-/// A commit must not be answered before it is on disk, and a lost client must not keep its locks.
+/// A commit must not be answered before it is on disk, and a lost client must not keep its locks. The server's own time
+/// limits would cut backups short, so each connection keeps its own.
 const SESSION: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
     SET default_transaction_isolation = 'read committed'; SET jit = off;
+    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
 /// One thread moves every connection's bytes, so that any other thread can block on one.
@@ -87,14 +89,20 @@ async fn answers(unanswered: Vec<Sent>) -> Outcome<()> {
 impl Postgres {
     pub fn connect(url: &Url, schema: &Schema) -> Result<Self> {
         let (name, waker) = (url.to_string(), Arc::<OnceLock<Waker>>::default());
-        let connected =
-            url.tls().and_then(|tls| within(CONNECT_WITHIN, url.config.connect(MakeRustlsConnect::new(tls))));
+        let connected = url.tls().map(MakeRustlsConnect::new).and_then(|tls| {
+            let mut tries = url.hosts.iter().map(|host| within(CONNECT_WITHIN, host.connect(tls.clone())));
+            let first = tries.next().expect("a URL has a host");
+            first.or_else(|why| tries.find(|tried| tried.is_ok()).unwrap_or(Err(why)))
+        });
         let ((client, mut connection), wake) =
             (connected.map_err(|why| DiskError::at(&name, why))?, Arc::clone(&waker));
         let connection = DRIVER.spawn(async move {
             while let Some(Ok(message)) = std::future::poll_fn(|context| connection.poll_message(context)).await {
-                if let (AsyncMessage::Notification(note), Some(wake)) = (message, wake.get()) {
-                    wake(note.payload());
+                match (message, wake.get()) {
+                    (AsyncMessage::Notification(note), Some(wake)) => wake(note.payload()),
+                    // Someone cancelled the wait for a standby. The server then reports a commit that only it holds.
+                    (AsyncMessage::Notice(notice), _) if notice.routine() == Some("SyncRepWaitForLSN") => break,
+                    _ => {}
                 }
             }
         });
@@ -112,24 +120,49 @@ impl Postgres {
         server.run(&format!("SET search_path = odw_{}; {SESSION}", schema.format.name)).map(|()| server)
     }
 
+    fn number(&self, sql: &str) -> Result<usize> {
+        let mut found = 0;
+        self.for_each(sql, &[], &mut |row| row.get::<u64>(0).map(|number| found = number))?;
+        Ok(usize::try_from(found).unwrap_or(usize::MAX))
+    }
+
+    fn version(&self) -> Result<usize> {
+        match self.number("SELECT count(to_regclass('version'))")? {
+            0 => Ok(0),
+            _ => self.number("SELECT coalesce(max(number), 0) FROM version"),
+        }
+    }
+
+    /// Refuses a store of any version but this program's.
+    pub fn current(self, schema: &Schema) -> Result<Self> {
+        let (name, ours) = (schema.format.name, schema.format.migrations.len());
+        let problem = match self.version()? {
+            found if found == ours => return Ok(self),
+            0 => format!("there is no {name} here"),
+            found if found < ours => {
+                format!("{name} format version {found} is older than this program's {ours}; serving it migrates it")
+            }
+            found => format!("{name} format version {found} is newer than this program's {ours}; upgrade odw"),
+        };
+        Err(DiskError::at(&self.name, problem))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
     pub fn migrated(self, schema: &Schema) -> Result<Self> {
         let (name, steps) = (schema.format.name, schema.format.migrations);
-        let number = |sql: &str| {
-            let mut found = 0;
-            self.for_each(sql, &[], &mut |row| row.get::<u64>(0).map(|number| found = number))
-                .map(|()| usize::try_from(found).unwrap_or(usize::MAX))
-        };
-        let version = || match number("SELECT count(to_regclass('version'))")? {
-            0 => Ok(0),
-            _ => number("SELECT coalesce(max(number), 0) FROM version"),
-        };
-        if version()? < steps.len() {
+        if self.number("SELECT count(*) WHERE current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')")? == 0 {
+            return Err(DiskError::at(&self.name, "its encoding must be UTF8, since any character can be signed"));
+        }
+        if self.version()? < steps.len() {
             self.begin()?;
             self.run(&format!(
                 "CREATE SCHEMA IF NOT EXISTS odw_{name}; CREATE TABLE IF NOT EXISTS version (number BIGINT NOT NULL)"
             ))?;
             // Another node may have got there first.
-            for (done, step) in steps.iter().enumerate().skip(version()?) {
+            for (done, step) in steps.iter().enumerate().skip(self.version()?) {
                 let types = [
                     (", WITHOUT ROWID", ""),
                     (" STRICT", ""),
@@ -149,13 +182,7 @@ impl Postgres {
             }
             self.finish("COMMIT")?;
         }
-        match version()? {
-            found if found > steps.len() => Err(DiskError::at(
-                &self.name,
-                format!("{name} format version {found} is newer than this program's {}; upgrade odw", steps.len()),
-            )),
-            _ => Ok(self),
-        }
+        self.current(schema)
     }
 
     /// A connection that has failed is closed, since nobody knows what it has done.
@@ -203,11 +230,13 @@ impl Postgres {
         if self.in_transaction.replace(true) {
             return Ok(());
         }
-        // A client that freezes must lose the lock.
-        let sql = "SELECT pg_advisory_xact_lock(?1), set_config('idle_in_transaction_session_timeout', ?2, true)";
-        let idle =
-            if self.waker.get().is_some() { "5s".into() } else { format!("{}ms", self.patience.get().as_millis()) };
-        self.queue("BEGIN", &[]).and_then(|()| self.queue(sql, values![u64::from(self.lock), idle]))
+        // A client that freezes must lose the lock. A session that waits for it does not notice that we have given up.
+        let sql =
+            "SELECT set_config('idle_in_transaction_session_timeout', ?2, true), set_config('lock_timeout', ?3, true),
+            pg_advisory_xact_lock(?1)";
+        let patience = format!("{}ms", self.patience.get().as_millis());
+        let idle = if self.waker.get().is_some() { "5s" } else { &patience };
+        self.queue("BEGIN", &[]).and_then(|()| self.queue(sql, values![u64::from(self.lock), idle, &patience]))
     }
 
     pub fn snapshot(&self) -> Result<()> {
@@ -259,9 +288,11 @@ impl Postgres {
 
     pub fn listen(&self, channel: &str, wake: Waker) -> Result<()> {
         self.waker.get_or_init(|| wake);
-        // Whoever listens is heard from several times a second. One that has frozen must lose its locks.
+        // Whoever listens is heard from several times a second. One that has frozen must lose its locks, also
+        // amid a long answer, when the server does not count it as idle.
         self.run(&format!(
-            "SET idle_session_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'; LISTEN {channel}"
+            "SET idle_session_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
+            LISTEN {channel}"
         ))
     }
 }

@@ -115,6 +115,8 @@ pub struct Exchange {
     failing: bool,
     /// Whether this batch holds a write whose only purpose is to find that out.
     is_probing: bool,
+    /// Whether a commit that failed could still come back at the next start.
+    may_resurface: bool,
     /// Whether the batch that failed may have been stored all the same.
     pub is_in_doubt: bool,
 }
@@ -149,6 +151,7 @@ impl Exchange {
             failure: None,
             failing: false,
             is_probing: false,
+            may_resurface: false,
             is_in_doubt: false,
         };
         if exchange.cluster.is_some() {
@@ -248,6 +251,7 @@ impl Exchange {
             Ok(()) => {
                 // An empty commit succeeds on a full disk, so only a write shows that the journal is back.
                 self.failing &= !writes;
+                self.may_resurface &= !writes;
                 self.progress.set_committed(self.journal.last());
             }
             Err(error) => {
@@ -255,12 +259,22 @@ impl Exchange {
                     tracing::error!("the journal refused a batch, so frames are refused as unavailable: {error}");
                 }
                 self.announcements.clear();
+                self.may_resurface |= error.is_failed_sync();
+                if self.may_resurface {
+                    self.doubt();
+                }
                 self.failure = self.undo().err();
             }
         }
         let sleepers = self.announcements.drain(..).filter_map(|(to, item)| to.outbox.push(item).then_some(to));
         sleepers.collect::<Vec<_>>().iter().for_each(|socket| socket.outbox.wake());
         stored.is_ok()
+    }
+
+    /// A batch that may be stored is not refused. Its clients are sent away, and learn the truth when they resume.
+    fn doubt(&mut self) {
+        self.is_in_doubt = true;
+        self.leaving.extend(self.seats.values().flat_map(|seat| seat.sockets.iter().cloned()));
     }
 
     fn undo(&mut self) -> Result<(), DiskError> {
@@ -272,9 +286,8 @@ impl Exchange {
         self.journal.discard()?;
         self.load()?;
         if self.journal.last() > self.progress.committed() {
-            // The write was stored after all, and nobody has heard of it. Clients learn of it when they resume.
-            self.is_in_doubt = true;
-            self.leaving.extend(self.seats.values().flat_map(|seat| seat.sockets.iter().cloned()));
+            // The write was stored after all, and nobody has heard of it.
+            self.doubt();
             self.progress.set_committed(self.journal.last());
         }
         changed.into_iter().try_for_each(|conv| self.push_sync(conv))

@@ -14,11 +14,12 @@ use odw_protocol::{
     document::{Document, Mandate, Restore},
     message::Delivery,
 };
+use odw_sql::Sql;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Watch, copying::existing};
+use super::Watch;
 use crate::{
     StartError, Storage,
     exchange::Post,
@@ -180,7 +181,7 @@ fn check_journal(
     check_documents(&record.db, "registry", findings).map(|_| counts)
 }
 
-fn check_documents(db: &odw_sql::Sql, table: &str, findings: &Findings) -> Result<u64, DiskError> {
+fn check_documents(db: &Sql, table: &str, findings: &Findings) -> Result<u64, DiskError> {
     let (holds_up, mut count) = (
         |signed: Json| {
             Post::read(&signed).is_ok() || Mandate::verify(&signed).is_ok() || Restore::verify(&signed).is_ok()
@@ -200,8 +201,8 @@ fn check_documents(db: &odw_sql::Sql, table: &str, findings: &Findings) -> Resul
 /// Checks a relay, which may be running, or a backup.
 pub fn check(storage: &Storage, watch: Watch<'_>) -> Result<Checked, StartError> {
     let (journal, record) = (
-        Journal::on(existing(&storage.journal, &journal::SCHEMA)?)?,
-        Record { db: existing(&storage.record, &record::SCHEMA)? },
+        Journal::on(Sql::unchanged(&storage.journal, &journal::SCHEMA)?)?,
+        Record { db: Sql::unchanged(&storage.record, &record::SCHEMA)? },
     );
 
     let key = journal

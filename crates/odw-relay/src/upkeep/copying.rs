@@ -13,16 +13,6 @@ use crate::{
     storage::{KEY_FILE, moved},
 };
 
-/// Opens a store that must be there already.
-pub(super) fn existing(place: &Place, schema: &Schema) -> Result<Sql, DiskError> {
-    match place {
-        Place::File(path) if !path.is_file() => {
-            Err(DiskError::at(path, format!("there is no {} here", schema.format.name)))
-        }
-        _ => Sql::open(place, schema).inspect(|db| db.set_patience(LONG_WORK)),
-    }
-}
-
 pub(super) fn vacant(place: &Place, schema: &Schema) -> Result<Sql, StartError> {
     let db = Sql::open(place, schema)?;
     db.set_patience(LONG_WORK);
@@ -42,7 +32,7 @@ pub fn back_up(storage: &Storage, folder: &Path, watch: Watch<'_>) -> Result<boo
         return Err(DiskError::at(folder, "it is not empty; a backup takes a folder of its own").into());
     }
     let (journal, record) =
-        (existing(&storage.journal, &journal::SCHEMA)?, existing(&storage.record, &record::SCHEMA)?);
+        (Sql::unchanged(&storage.journal, &journal::SCHEMA)?, Sql::unchanged(&storage.record, &record::SCHEMA)?);
     // The folder gets its name last, so one that has it is whole.
     let unfinished = folder.components().as_path().with_added_extension(format!("part-{}", &odw_disk::nonce()[..8]));
     odw_disk::create_private_dir(&unfinished)?;
@@ -78,7 +68,8 @@ pub fn move_to(target: &Storage, watch: Watch<'_>) -> Result<usize, StartError> 
         if moved(file).exists() && !file.exists() {
             continue;
         }
-        let old = existing(from, schema)?;
+        Sql::unchanged(from, schema)?;
+        let old = Sql::open(from, schema)?;
         // A mark in both shows a try that copied everything, and stopped before it could rename the file.
         let mark = old.fact::<String>(journal::MOVING)?;
         let is_copied = mark.is_some() && Sql::open(to, schema)?.fact::<String>(journal::MOVING)? == mark;
