@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import pytest
 from client import Line, Profile
 from client.agent import Agent, Mcp, hired
-from client.chain import Chain
 
 Hire = Callable[..., Awaitable[Agent]]
 
@@ -31,9 +30,3 @@ async def mcp(ada: Agent) -> Mcp:
 async def conv(ada: Agent, bot: Line) -> str:
     """A line on which the agent has called BOT, and has heard it pick up."""
     return await ada.ring(bot)
-
-
-@pytest.fixture
-async def chain() -> AsyncIterator[Chain]:
-    async with Chain() as running:
-        yield running

@@ -1,5 +1,6 @@
 """Each limit refuses alike on every interface: which limit, by how much, and that nothing was sent."""
 
+import asyncio
 import time
 
 import pytest
@@ -125,3 +126,15 @@ async def test_a_denial_stands(anna, hire, bot):
     await refused(ada, "approval", "said no", "mine", line=conv, **BUY)
     assert await verbs(bot, conv, ada) == ["CALL"]
     await eventually(lambda: anna("approve"), lambda reply: reply["waiting"] == [])
+
+
+async def test_a_quote_is_pulled_when_the_oracle_moves_its_band_away(chain, anna, hire, bot):
+    await chain.configure(anna)
+    ada = await hire(band="XAU-USD=1%")
+    conv = await ada.ring(bot)
+    chain.hermes.ticks[int(time.time()) - 1] = 3300
+    assert (await ada.offer(conv, price=3310))["outcome"] == "ok"
+    await asyncio.sleep(2.5)
+    assert await verbs(bot, conv, ada) == ["CALL", "QUOTE"]
+    chain.hermes.ticks[int(time.time())] = 3600
+    await bot.hears("OFF")

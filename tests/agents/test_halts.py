@@ -6,7 +6,7 @@ import os
 import pty
 
 import pytest
-from client import PATIENCE_S
+from client import PATIENCE_S, eventually
 from client.agent import verbs, waiting
 
 LOCKED = {"ODW_PASSPHRASE": "correct horse"}
@@ -119,3 +119,20 @@ async def test_whatever_widens_an_agents_powers_needs_the_passphrase(anna, locke
     await anna(*approve)
     await locked.hears("approval")
     assert await freed(locked, conv) and (await locked.offer(conv, qty=10))["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("is_reached", [True, False])
+async def test_a_locked_halt_holds_for_an_agent_elsewhere(anna, locked, hire, bot, tmp_path, is_reached):
+    anna.env = LOCKED
+    far = await hire("far", home=tmp_path / "far")
+    conv = await far.ring(bot)
+    await anna("line", "stop")
+    anna.env = {}
+    if not is_reached:
+        (anna.folder.with_suffix(".agents") / "far").unlink()
+    assert ("NOT [far]" in (await anna("halt", exit=0 if is_reached else 1))["message"]) != is_reached
+    anna.env = LOCKED
+    await anna("line", "start")
+    await eventually(lambda: far.offer(conv), lambda reply: reply.get("code") == "halted")
+    await anna("halt", "--lift")
+    assert await freed(far, conv)

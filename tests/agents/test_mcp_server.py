@@ -1,5 +1,7 @@
 """What `odw mcp` lets a model do, and what it does not."""
 
+import asyncio
+
 import pytest
 from client.agent import Mcp, verbs
 from client.chain import eventually
@@ -79,3 +81,33 @@ async def test_a_cancelled_take_stops_looking(ada, bot, mcp, conv):
     await eventually(is_looking, lambda looking: not looking)
     await ada.shown(bot, conv)
     assert await verbs(bot, conv, ada) == ["CALL"]
+
+
+async def test_a_take_stops_looking_when_the_client_closes_its_input(ada, bot, mcp, conv):
+    order = {"line": conv, "qty": 5, "max_price": 3346}
+
+    async def is_looking():
+        return (await mcp("cdp_mine", **order, token="probe"))["code"] == "hit_pending"
+
+    mcp.begin("cdp_mine", **order, token=await mcp.token(conv), wait_s=30)
+    await eventually(is_looking)
+    mcp.process.stdin.close()
+    await asyncio.sleep(1)
+    await ada.shown(bot, conv)
+    await mcp.process.wait()
+    assert await verbs(bot, conv, ada) == ["CALL"]
+
+
+async def test_a_quote_goes_at_once_when_the_client_closes_its_input_during_a_wait(bot, mcp, conv):
+    await mcp("cdp_quote", line=conv, offer=3345, qty=5, ttl_s=600, token=await mcp.token(conv))
+    await bot.hears("QUOTE")
+    mcp.begin("cdp_tail", since=(await mcp("cdp_status"))["cursor"], wait_s=30)
+    await asyncio.sleep(0.5)
+    mcp.process.stdin.close()
+    await asyncio.wait_for(bot.hears("OFF"), 3)
+
+
+async def test_what_a_tool_or_the_list_does_not_take_is_refused(mcp):
+    for arguments in {"name": 5}, {"other": "swap1"}:
+        assert (await mcp("instrument_schemas", **arguments))["code"] == "usage"
+    assert (await mcp.response(mcp.send("tools/list", {"cursor": "2"})))["error"]["code"] == -32602

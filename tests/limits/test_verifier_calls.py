@@ -1,10 +1,10 @@
-"""A verifier has no port, but it picks up for any stranger on its relay."""
+"""A verifier has no port, but it quotes to any stranger on its relay."""
 
 import asyncio
 import json
 
 import pytest
-from client import body
+from client import body, kind
 from client.chain import Contract
 from client.hiring import Verifier
 from client.market import task_deal
@@ -47,10 +47,14 @@ async def tell(line, judge, service, text):
 
 async def test_nonsense_and_a_flood_of_silent_calls_are_hung_up_on(relay, judge):
     rude, polite = await relay.desk(), await relay.desk()
-    for service in "ODW-SIGN", "ODW-FILE":
-        for text in "[" * 900 + "]" * 900, '{"params":', json.dumps({"hash": "0x" + "00" * 32, "bytes": 1 << 64}):
-            end = await tell(rude, judge, service, text)
-            assert (await rude.hears("END"))["conv"] == end.conv
+    for text in "[" * 900 + "]" * 900, '{"params":', json.dumps({"deadline": 1 << 64}):
+        end = await tell(rude, judge, "ODW-SIGN", text)
+        assert (await rude.hears("END"))["conv"] == end.conv
+    conv = await ring(rude, judge, "ODW-SIGN")
+    await SealedEnd(rude, conv, body(await rude.next("frame", conv=conv, seq=2))).say("CHECKING", {})
+    assert (await rude.hears("END"))["conv"] == conv
+    conv = await ring(rude, judge, "ODW-FILE")
+    assert kind(await rude.next("frame", conv=conv, seq=2)) == "END"
 
     await asyncio.gather(*(ring(rude, judge, "ODW-SIGN") for _ in range(100)))
     for _ in range(100 - 8):

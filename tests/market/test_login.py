@@ -164,3 +164,10 @@ async def test_with_no_relay_no_code_is_shown(chain, tmp_path):
     async with Market(tmp_path, chain) as market:
         (found,) = await (await market.join("Bot", "Sells gold.", code="BOT")).search("trader", "gold")
         assert (found["code"], found["pk"]) == (None, None)
+
+
+async def test_a_contract_that_halts_without_reverting_has_not_signed(market, chain):
+    address = Account.create().address
+    await chain.rpc("anvil_setCode", address, "0xfe")  # The invalid opcode.
+    await market("get_nonce", wallet_address=address)
+    assert await market.refusal("register", address=address, signature="0x00", name="A") == (401, "bad_signature")

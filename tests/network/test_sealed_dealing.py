@@ -5,6 +5,7 @@ import json
 
 import pytest
 from client import Relay, body, eventually, unseal
+from client.agent import hired
 from client.chain import Chain, collar
 from client.sealed import SealedEnd, buy
 from cryptography.exceptions import InvalidTag
@@ -148,3 +149,33 @@ async def test_a_sealed_collar_warns_then_settles_and_the_tape_follows(home, tmp
         assert await chain.balance(anna.address) == 100_000 + 5 * (3400 - 3345)
         assert (await relay.read("/pub/tape"))["rows"][0]["instrument"] == "SEALED DEAL"
         assert [row["reputation"]["settled"] for row in (await relay.read("/pub/directory"))["rows"]] == [1, 1]
+
+
+async def test_a_call_can_keep_its_instrument_from_the_relay(relay, home, tmp_path):
+    anna, gold = await home.init("ANNA", relay.url), await home.init("GOLD", relay.url)
+    async with hired(gold, "ada") as ada:
+        await ada.limits(lambda left: left["supervised"])
+        for instrument, code in ("XAG-USD", "instrument"), ("XAU-USD", None):
+            conv = (await anna("call", ada.code, instrument, "--sealed", "--hide-instrument", "--wait", 0))["line"][
+                "conv"
+            ]
+            assert "an unnamed instrument" in (await ada.hears("ring"))["message"]
+            assert (await ada("pickup", conv))["line"]["instrument"] == instrument
+            assert (await ada.offer(conv)).get("code") == code
+        deal = (await anna("mine", conv, "--qty", 5, "--max", 3345))["deal"]
+        assert (deal["status"], (await gold.deal())["instrument"]) == ("confirmed", "XAU-USD")
+    assert not any("XAU" in row["body"] for row in await relay.transcript(conv, anna.key) if row["pk"] == anna.pk)
+    await anna("export", deal["tid"], "--disclose", "-o", tmp_path / "deal.odw")
+    proof = (await anna("verify", tmp_path / "deal.odw"))["proof"]
+    assert (proof["instrument"], proof["differences"]) == ("XAU-USD", [])
+
+
+async def test_an_instrument_that_comes_after_the_pickups_answer_is_not_dealt_in(relay, home):
+    anna, bot = await home.init("ANNA", relay.url), await relay.desk()
+    conv = await bot.ring(anna.key, sealed=True, x25519_pk=bot.key.x25519_pk, instrument=None)
+    await anna.hears("ring")
+    await anna("pickup", conv)
+    end = SealedEnd(bot, conv, body(await bot.next("frame", conv=conv, seq=2)))
+    await end.say("CHAT", {"kind": "interest", "text": "", "interest": {"instrument": "BTC-USD"}})
+    await end.flush(anna)
+    assert (await anna("quote", conv, "/3345", "--qty", 5, "--firm", 5, exit=1))["code"] == "bad_instrument"

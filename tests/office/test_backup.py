@@ -55,3 +55,30 @@ async def test_nothing_is_overwritten_and_a_bad_backup_makes_nothing(home, anna,
     backup.write_bytes(("\ufeff\r\n" + "".join(f"  {line} \r\n" for line in saved.splitlines())).encode())
     assert (await key(new, "restore", backup))["outcome"] == "ok", "as mail and Windows leave it"
     assert (await new.status())["pk"] == anna.pk
+
+
+async def test_agents_come_back_with_their_desk(home, anna, hire, backup, tmp_path):
+    ada, far = await hire(), await hire("far", home=tmp_path / "far")
+    (anna.folder.with_suffix(".agents") / "far").unlink()
+    message = (await key(anna, "backup", backup))["message"]
+    assert "holds agent ada" in message and "LACKS agent far" in message and far.pk != ada.pk
+    assert (await key(Profile(home, "NEW"), "restore", backup))["outcome"] == "ok"
+    for name in "key.json", "profile.json":
+        assert (home.path / "new.agents/ada/default" / name).read_bytes() == (ada.folder / name).read_bytes()
+
+
+@pytest.mark.parametrize("flags", [(), ("--sealed",)], ids=["clear", "sealed"])
+async def test_a_restored_profile_deals_no_second_time_under_an_id(home, anna, gold, backup, flags):
+    await key(anna, "backup", backup)
+    conv = await anna.call(gold, *flags)
+    order = ("mine", conv, "--qty", 5, "--max", 3346, "--id", "order-1")
+    await gold.quote(anna)
+    first = await anna(*order)
+    await gold.deal()
+    await anna("line", "stop")
+    new = Profile(home, "NEW")
+    await key(new, "restore", backup)
+    await gold("quote", conv, "3344.5/3345.5", "--qty", 5, "--firm", "10m")
+    again = await new(*order)
+    assert again["repeated"] and again["deal"]["tid"] == first["deal"]["tid"] and len(await new.deals()) == 1
+    assert (await new(*order[:-1], "order-2"))["deal"]["tid"] != first["deal"]["tid"]

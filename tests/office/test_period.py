@@ -1,8 +1,10 @@
 """Exporting a period to a folder, and verifying the folder."""
 
 import csv
+import json
 
 import pytest
+from client.sealed import buy
 from client.terminal import Terminal
 
 
@@ -59,3 +61,23 @@ async def test_a_terminal_shows_progress(home, anna, gold, strike, tmp_path):
         await terminal.shows("Deals written", without="Exporting")
         for words in "Exporting", "0/1":
             await terminal.wrote(words)
+
+
+async def test_a_line_with_no_deal_is_exported_whole(relay, anna, gold, tmp_path):
+    conv = await anna.call(gold)
+    await anna("chat", "GOLD", "no deal today")
+    assert len(json.loads((await anna.run("export", "--line", "gold")).out)["frames"]) == 3
+    await anna("end", conv)
+    await anna("export", "--line", conv[:8].upper(), "-o", tmp_path / "line.json")
+    saved = json.loads((tmp_path / "line.json").read_text())
+    assert [{"op": "frame"} | frame for frame in saved["frames"]] == await relay.transcript(conv, anna.key)
+    assert (saved["format"], saved["version"], saved["relay_pk"]) == ("odw-transcript", 1, relay.pk)
+    assert (await anna("export", "--line", "nobody", exit=1))["code"] == "no_such_line"
+    (tmp_path / "notes").write_text("mine")
+    assert (await anna("export", "--line", conv, "-o", tmp_path / "notes", exit=1))["code"] == "file_exists"
+
+
+async def test_each_verdict_in_a_folder_says_what_was_dealt(anna, gold, tmp_path):
+    await buy(anna, gold, await anna.call(gold))
+    await anna("export", "--html", "-o", tmp_path / "all")
+    assert "ANNA bought 5 XAU-USD at 3345 from GOLD" in (await anna.run("verify", tmp_path / "all")).out

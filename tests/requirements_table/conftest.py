@@ -1,1 +1,1 @@
-from agents.conftest import ada, chain, hire, mcp  # noqa: F401
+from agents.conftest import ada, hire, mcp  # noqa: F401

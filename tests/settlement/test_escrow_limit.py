@@ -73,3 +73,18 @@ async def test_an_approval_is_taken_back_when_they_cancel_first(chain, anna, par
     await party.send("cancel", ticket)
     await anna.progress(ticket.tid, stage="CANCELLED", done=True)
     assert await chain.allowance(anna.address) == 0
+
+
+async def test_an_approval_spent_on_another_deal_is_not_given_again_unasked(chain, anna, party):
+    await limit(anna, 0)
+    held, released = await party.sell(anna), await party.sell(anna)
+    await anna.progress(released.tid, "escrow limit")
+    await anna("settle", released.tid, "--send")
+    await anna.kill()
+    await party.approve(1550)
+    await party.send("openAndFund", held)
+    await anna.progress(held.tid, stage="ACTIVE")
+    await anna.progress(released.tid, "escrow limit", needs_you=True)
+    assert (await chain.balance(anna.address), await chain.allowance(anna.address)) == (START - 725, 0)
+    await anna("settle", released.tid, "--send")
+    assert await chain.balance(anna.address) == START - 1450

@@ -1,22 +1,12 @@
-"""What real providers and Hermes do, and the stand-ins by default do not. Belongs in tests/settlement."""
+"""What real providers and Hermes do, and the stand-ins by default do not."""
 
 import asyncio
 import json
 
 import pytest
 from aiohttp import web
-from client.chain import EXPIRY, START, eventually
+from client.chain import EXPIRY, START, VOID_AT, eventually
 from client.encoding import canonical
-
-VOID_AT = EXPIRY + 30 * 86_400 + 1
-
-
-@pytest.fixture
-async def tid(anna, party):
-    await party.approve()
-    tid = (await party.sell(anna)).tid
-    await anna.progress(tid, stage="ACTIVE")
-    return tid
 
 
 async def ask_the_chain(anna, home):
@@ -108,3 +98,45 @@ async def test_a_transaction_that_is_already_known_is_not_sent_under_another_non
 async def test_an_address_that_echoes_its_input_has_not_signed(relay, bot):
     message = {"v": "evmlink1", "ed_pk": bot.pk, "evm_addr": "0x" + "00" * 19 + "04"}
     await relay.register(message | {"sig_ed": bot.key.sign(canonical(message)), "sig_evm": "0x00"}, "bad_signature")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"error": {"code": -32603, "message": "Internal error"}},
+        {"error": {"code": -32000, "message": "finalized block not found"}},
+        {"result": None},
+    ],
+    ids=["gateway", "geth", "reth"],
+)
+async def test_an_error_on_the_first_request_does_not_make_a_block_final(chain, provider, home, anna, tid, failure):
+    own, first, failures = provider._own_answer, await chain.rpc("eth_getBlockByNumber", "0x1", False), []
+
+    def answer(call):
+        if call["method"] == "eth_getBlockByNumber" and call["params"][0] == "finalized":
+            return failures.pop() if failures else {"result": first}
+        return own(call)
+
+    provider._own_answer = answer
+    await ask_the_chain(anna, home)
+    await chain.expire(3400)
+    await anna.progress(tid, stage="CLAIMED", done=True)
+    await anna.kill()
+    await chain.mine(70)
+    failures.append(failure)
+    await anna("line", "start")
+    await asyncio.sleep(2)
+    await chain.mine()
+    await asyncio.sleep(1)
+    trail = (await anna.progress(tid))["trail"]
+    assert not failures and not trail[-1]["final"], trail[-1]
+
+
+async def test_a_provider_that_names_no_final_block_needs_a_depth(chain, provider, home, anna):
+    own = provider._own_answer
+    await ask_the_chain(anna, home)
+    unknown = {"error": {"code": -32602, "message": "invalid argument 0"}}
+    provider._own_answer = lambda call: unknown if "finalized" in call["params"] else own(call)
+    assert "--confirmations" in (await anna("chain", "set", "--max-gas-price", 400, exit=1))["message"]
+    assert "--confirmations" in (await anna.run("doctor")).out
+    assert (await anna("chain", "set", "--confirmations", 12))["confirmations"] == 12

@@ -1,8 +1,10 @@
 """Striking a task: repeats, haggling, sealing and the command line."""
 
+import asyncio
 import json
 
 import jsonschema
+import pytest
 from client import eventually
 from client.hiring import CHECK, FEE, GOOD, REWARD, TASK, guide_of
 
@@ -103,3 +105,17 @@ async def test_the_relay_reports_a_tasks_life(chain, relay, desks):
         lambda: relay.read(f"/status?conv={deal.conv}", desks.hirer.profile.key),
         lambda now: now["deals"][0]["lifecycle"] == life,
     )
+
+
+@pytest.mark.parametrize("how", ["cancelled", "killed"])
+async def test_a_hire_that_nobody_waits_for_takes_no_price(job, how):
+    hiring = job.begin_hire(await job.hirer.quote_for(job.worker))
+    line = (await job.worker.pick_up())["line"]
+    if how == "cancelled":
+        job.hirer.mcp.notify("notifications/cancelled", params={"requestId": hiring})
+    else:
+        await job.hirer.mcp.kill()
+    await asyncio.sleep(1)
+    await job.worker.ask_price(line["conv"])
+    await asyncio.sleep(1)
+    assert (await job.worker.mcp("cdp_status"))["deals"] == []

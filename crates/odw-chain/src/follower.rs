@@ -3,8 +3,6 @@
 //! Final blocks are read once, from a stored cursor. The blocks above them are read anew after a reorganisation, which
 //! simply replaces what was seen there.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use alloy_primitives::{Address, B256, Bytes};
 use odw_protocol::Tid;
 use serde::{Deserialize, Serialize};
@@ -15,8 +13,6 @@ use crate::{At, Block, ChainError, Rpc, Sighting, rpc::quantity, sighting};
 const RANGE_MAX_BLOCKS: u64 = 2_000;
 /// A poll reads this many ranges of final blocks at most, so that a long catch-up is stored as it goes.
 const POLL_MAX_RANGES: u64 = 20;
-/// How deep a block must be to count as final on a chain that does not say.
-const FALLBACK_DEPTH_BLOCKS: u64 = 64;
 /// How far to go back if a block that counted as final is replaced all the same.
 const REWIND_BLOCKS: u64 = 1_000;
 /// The newest blocks are read twice, since the node that serves logs may lag the one that served the head.
@@ -75,8 +71,6 @@ pub struct Follower {
     rpc: Rpc,
     depth: Option<u64>,
     range: u64,
-    /// Whether the provider has ever named a final block, so that its failing to is only a fault.
-    knows_finality: AtomicBool,
     /// The contracts to ask about, or none for all.
     contracts: Vec<Address>,
     unfinal: Option<Unfinal>,
@@ -94,7 +88,7 @@ struct Unfinal {
 impl Follower {
     /// With a `depth`, a block is final once that many stand above it. Otherwise the chain says which are.
     pub fn new(rpc: Rpc, depth: Option<u64>) -> Self {
-        Self { rpc, depth, range: RANGE_MAX_BLOCKS, knows_finality: false.into(), contracts: Vec::new(), unfinal: None }
+        Self { rpc, depth, range: RANGE_MAX_BLOCKS, contracts: Vec::new(), unfinal: None }
     }
 
     /// Asks only for these contracts' logs. Some providers serve no others.
@@ -102,20 +96,17 @@ impl Follower {
         Self { contracts, ..self }
     }
 
-    /// The newest final block.
+    /// The newest final block. A depth is never guessed: nodes answer alike whether they lack the notion or are syncing.
     pub async fn final_block(&self, head: &Block) -> Result<u64, ChainError> {
-        let depth = match self.depth {
-            Some(depth) => depth,
-            None => match self.rpc.block(At::Finalized).await {
-                Ok(block) => {
-                    self.knows_finality.store(true, Ordering::Relaxed);
-                    return Ok(block.number.min(head.number));
-                }
-                Err(ChainError::Refused(_)) if !self.knows_finality.load(Ordering::Relaxed) => FALLBACK_DEPTH_BLOCKS,
-                Err(error) => return Err(error),
-            },
-        };
-        Ok(head.number.saturating_sub(depth))
+        if let Some(depth) = self.depth {
+            return Ok(head.number.saturating_sub(depth));
+        }
+        match self.rpc.block(At::Finalized).await {
+            Err(ChainError::Refused(why)) => Err(ChainError::Refused(format!(
+                "{why}; if this chain names no `finalized` block, give --confirmations"
+            ))),
+            found => found.map(|block| block.number.min(head.number)),
+        }
     }
 
     /// A cursor at a final block from before `time`, in seconds.

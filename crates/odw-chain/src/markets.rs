@@ -17,6 +17,9 @@ pub fn feed(underlying: &str) -> Option<B256> {
     })
 }
 
+/// Those of native USDC on every well-known chain, which no provider need be trusted for.
+pub const USDC_DECIMALS: u8 = 6;
+
 /// Pyth's contract and native USDC on a well-known chain.
 pub fn well_known(chain_id: u64) -> Option<(Address, Address)> {
     Some(match chain_id {

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{ChainError, contracts::revert_reason, quoted};
 
+/// What nodes say of a call that fails without reverting.
+const HALTS: [&str; 5] = ["invalid opcode", "invalid jump", "out of gas", "stack underflow", "EVM error"];
+
 /// Which block to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum At {
@@ -142,6 +145,7 @@ impl Rpc {
             // The whole word, as the contracts compare it: an address that echoes its input begins the same way.
             Ok(answer) => Ok(answer == B256::right_padding_from(&Check::SELECTOR)),
             Err(ChainError::Reverted(_) | ChainError::Invalid(_)) => Ok(false),
+            Err(ChainError::Refused(why)) if HALTS.iter().any(|halt| why.contains(halt)) => Ok(false),
             Err(error) => Err(error),
         }
     }

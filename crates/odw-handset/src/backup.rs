@@ -4,11 +4,13 @@
 use std::{collections::BTreeMap, path::Path};
 
 use odw_disk::DiskError;
+use odw_protocol::document::check_code;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Error, Ledger, Profile,
+    Error, Ledger, Operator, Profile,
+    operator::AGENT_PROFILE,
     profile::{KEY_FILE, LEDGER_FILE, SETTINGS_FILE},
     settlement::{KEYSTORE_FILE, PASSWORD_FILE},
 };
@@ -26,6 +28,9 @@ struct Backup {
     version: u32,
     files: BTreeMap<String, String>,
     facts: BTreeMap<String, Value>,
+    /// The profiles of a desk's agents, by handle. Their wallets may hold money.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    agents: BTreeMap<String, Backup>,
 }
 
 impl Profile {
@@ -34,16 +39,21 @@ impl Profile {
         Ok(odw_disk::KeyFile::read(&self.folder().join(KEY_FILE))?.public())
     }
 
-    /// An armoured `age` file under `passphrase`.
+    /// An armoured `age` file under `passphrase`, with each agent whose home is here.
     pub fn back_up(&self, passphrase: &str) -> Result<String, Error> {
+        Ok(odw_disk::encrypt(serde_json::json!(self.pack()?).to_string().as_bytes(), passphrase))
+    }
+
+    fn pack(&self) -> Result<Backup, Error> {
         let (ledger, present) = (self.ledger()?, FILES.into_iter().filter(|name| self.folder().join(name).exists()));
         let files = present
             .map(|name| Ok((name.into(), odw_disk::read_text(&self.folder().join(name))?)))
             .collect::<Result<_, DiskError>>()?;
         let facts =
             FACTS.into_iter().map(|name| Ok((name.into(), ledger.fact(name)?))).collect::<Result<_, DiskError>>()?;
-        let backup = Backup { format: FORMAT.into(), version: VERSION, files, facts };
-        Ok(odw_disk::encrypt(serde_json::json!(backup).to_string().as_bytes(), passphrase))
+        let here = self.agents_here()?.into_iter().filter_map(|(papers, agent)| Some((papers.policy.handle, agent?)));
+        let agents = here.map(|(handle, agent)| Ok((handle, agent.pack()?))).collect::<Result<_, Error>>()?;
+        Ok(Backup { format: FORMAT.into(), version: VERSION, files, facts, agents })
     }
 
     /// Makes a profile from a backup. A folder that holds other keys is left as it is.
@@ -63,6 +73,10 @@ impl Profile {
         if backup.version != VERSION {
             return Err(Error::new("bad_backup", format!("backup format {} needs a newer odw", backup.version)));
         }
+        Self::unpack(folder, &backup)
+    }
+
+    fn unpack(folder: &Path, backup: &Backup) -> Result<Self, Error> {
         let is_other = |name: &&str| {
             folder.join(name).exists()
                 && odw_disk::read_text(&folder.join(name)).ok().as_ref() != backup.files.get(*name)
@@ -72,6 +86,14 @@ impl Profile {
                 "profile_exists",
                 format!("{} already holds a profile; `--as NAME` restores to another", folder.display()),
             ));
+        }
+        for (handle, agent) in &backup.agents {
+            check_code("handle", handle).map_err(|error| Error::new("bad_backup", error))?;
+            let home = Operator::home_of(folder, handle).join(AGENT_PROFILE);
+            // One that has outlived its desk knows more than the backup does.
+            if Self::open(&home).is_err() {
+                Self::unpack(&home, agent)?;
+            }
         }
         odw_disk::create_private_dir(folder)?;
         let ledger = Ledger::open(&folder.join(LEDGER_FILE))?;

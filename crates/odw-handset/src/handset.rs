@@ -135,6 +135,7 @@ impl Handset {
             runtime: runtime.clone(),
             wire: None,
             answers: HashMap::new(),
+            present: HashMap::new(),
         };
         let link = runtime.spawn(Link { key, settings, clock, mail: mail.clone() }.run());
         std::thread::spawn(move || {
@@ -210,6 +211,8 @@ struct Driver {
     runtime: Handle,
     wire: Option<mpsc::UnboundedSender<ToRelay>>,
     answers: HashMap<Tag, Answer>,
+    /// One for each client that has asked something, and is still there.
+    present: HashMap<ClientId, Arc<()>>,
 }
 
 impl Driver {
@@ -231,9 +234,14 @@ impl Driver {
             });
             for mail in batch.drain(..) {
                 let input = match mail {
+                    Mail::Input(input @ Input::ClientGone(client)) => {
+                        self.present.remove(&client);
+                        input
+                    }
                     Mail::Input(input) => input,
                     Mail::Request(client, order, answer) => {
                         tags += 1;
+                        self.present.entry(client).or_default();
                         self.answers.insert(tags, answer);
                         Input::Request(tags, client, order)
                     }
@@ -265,8 +273,10 @@ impl Driver {
                         answer.map(|answer| answer.send(result).is_ok())
                     });
                 }
-                Output::Clerk(tag, request) => {
-                    let (working, answer) = (Arc::clone(&self.clerk).carry_out(*request), self.answers.remove(&tag));
+                Output::Clerk(tag, client, request) => {
+                    let asker = self.present.get(&client).map(Arc::downgrade).unwrap_or_default();
+                    let (working, answer) =
+                        (Arc::clone(&self.clerk).carry_out(*request, asker), self.answers.remove(&tag));
                     self.runtime.spawn(async move {
                         let result = working.await;
                         answer.map(|answer| answer.send(result).is_ok())

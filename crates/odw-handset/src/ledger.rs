@@ -107,6 +107,14 @@ impl Ledger {
         self.db.json("SELECT line FROM line WHERE conv = ?1", [conv.to_string()])
     }
 
+    /// Up to two lines whose id starts with `prefix`.
+    pub(crate) fn lines_named(&self, prefix: &str) -> Result<Vec<ConvId>> {
+        self.db.jsons(
+            "SELECT json_quote(conv) FROM line WHERE conv BETWEEN ?1 AND ?1 || 'g' AND ?1 != '' LIMIT 2",
+            [prefix],
+        )
+    }
+
     pub(crate) fn active_lines(&self) -> Result<Vec<Line>> {
         self.db.jsons("SELECT line FROM line WHERE active", [])
     }

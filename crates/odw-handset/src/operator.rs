@@ -3,9 +3,11 @@
 //! Each needs the operator's key in hand, so each asks for the passphrase. A running handset does none of them for a
 //! client of its socket.
 
+use crate::dealer::Wards;
 use std::path::{Path, PathBuf};
 
 use odw_chain::Wallet;
+use odw_disk::DiskError;
 use odw_protocol::{
     Amount, ConvId, Millis, PublicKey, SecretKey,
     document::{Agent, Document, HaltAll, Mandate, Posture, check_code},
@@ -17,7 +19,11 @@ use crate::{
     policy::{Decision, Limits, Papers, Policy, posture},
     profile::AgentSettings,
     relay_client::RelayClient,
+    settlement::ChainSettings,
 };
+
+/// The one profile in an agent's home.
+pub(crate) const AGENT_PROFILE: &str = "default";
 
 /// What an operator lets an agent do.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,7 +71,7 @@ impl Grant {
 ///
 /// # async fn hire() -> Result<(), Box<dyn std::error::Error>> {
 /// let desk = Profile::open(&Profile::locate("default")?)?;
-/// let (keys, home) = (desk.unlock(None)?, Operator::agents_folder(desk.folder()).join("bot"));
+/// let (keys, home) = (desk.unlock(None)?, Operator::home_of(desk.folder(), "bot"));
 /// let bands = [("XAU-USD".into(), "3200..3500".parse()?)].into();
 /// let limits = Limits { per_day_usd: 500_000.into(), bands, ..Limits::default() };
 /// let grant = Grant { instruments: vec!["XAU-USD".into()], per_deal_usd: 100_000.into(), lasts: 86_400_000, limits };
@@ -87,21 +93,35 @@ impl Operator {
         Ok(Self { relay: RelayClient::new(profile.settings.relay.clone())?, profile, key })
     }
 
-    /// Where the homes of a profile's agents are made, unless another place is named.
-    pub fn agents_folder(profile: &Path) -> PathBuf {
-        profile.with_extension("agents")
+    /// An agent's `ODW_HOME`, beside its desk's profile. If another place was named, this is a link to it.
+    pub fn home_of(desk: &Path, handle: &str) -> PathBuf {
+        desk.with_extension("agents").join(handle.to_ascii_lowercase())
     }
 
-    /// Makes an agent's key and profile in `folder`, which holds no key of the operator's, and registers it.
+    /// Lets the desk find a home that is elsewhere, to halt it, back it up and change its chain.
+    fn link_home(&self, handle: &str, home: &Path) -> Result<(), DiskError> {
+        let usual = Self::home_of(self.profile.folder(), handle);
+        if usual.exists() {
+            return Ok(());
+        }
+        odw_disk::create_private_dir(usual.parent().expect("a handle was joined to it"))?;
+        let _dangling = std::fs::remove_file(&usual);
+        std::path::absolute(home)
+            .and_then(|home| std::os::unix::fs::symlink(home, &usual))
+            .map_err(|error| DiskError::at(usual, error))
+    }
+
+    /// Makes an agent's key and profile in `home`, which holds no key of the operator's, and registers it.
     /// Give the papers to the operator's handset with [`Request::Instruct`](crate::api::Request::Instruct).
     pub async fn new_agent(
         &self,
         handle: &str,
-        folder: &Path,
+        home: &Path,
         grant: Grant,
         on_disconnect: Option<Vec<String>>,
     ) -> Result<(Profile, Papers), Error> {
         check_code("handle", handle).map_err(Error::usage)?;
+        let folder = &home.join(AGENT_PROFILE);
         if Profile::open(folder).is_ok() {
             return Err(Error::new(
                 "profile_exists",
@@ -137,15 +157,10 @@ impl Operator {
         let posture = self.publish_posture(on_disconnect).await?;
         let mut settings = Settings::new(&format!("{}/{handle}", desk.code), desk.relay.clone(), desk.relay_pk);
         settings.market = desk.market.clone();
-        (settings.chain, settings.agent) =
-            (desk.chain.clone(), Some(AgentSettings { papers: papers.clone(), posture }));
-        // The policy's escrow limit is checked before each deal, so the keeper needs none of its own.
-        settings
-            .chain
-            .iter_mut()
-            .flat_map(|chain| chain.tokens.values_mut())
-            .for_each(|token| token.escrow_limit = None);
+        settings.chain = desk.chain.clone().map(ChainSettings::for_an_agent);
+        settings.agent = Some(AgentSettings { papers: papers.clone(), posture });
         let mut profile = Profile::create(folder, settings)?;
+        self.link_home(handle, home)?;
         if !papers.policy.limits.escrow.is_empty() {
             let wallet = Wallet::random();
             profile.store_wallet(&wallet, None)?;
@@ -208,6 +223,28 @@ impl Profile {
     /// The papers of this desk's agents. They are read from the ledger, with no key and no handset.
     pub fn agents(&self) -> Result<Vec<Papers>, Error> {
         Ok(self.ledger()?.fact("agents")?)
+    }
+
+    /// Each agent's papers, with its profile if its home is still where it was made. One that is gone and has no
+    /// mandate is left out.
+    pub fn agents_here(&self) -> Result<Vec<(Papers, Option<Self>)>, Error> {
+        let find = |papers: Papers| {
+            let is_its = |found: &Self| found.public_key() == Ok(papers.policy.agent_pk);
+            let found = Self::open(&Operator::home_of(self.folder(), &papers.policy.handle).join(AGENT_PROFILE))
+                .ok()
+                .filter(is_its);
+            (papers, found)
+        };
+        let revoked = Wards::load(&self.ledger()?)?.revoked();
+        let may_deal =
+            |papers: &Papers| !revoked.contains(papers) && odw_disk::wall_clock() <= papers.mandate.valid_until;
+        Ok(self.agents()?.into_iter().map(find).filter(|(papers, found)| found.is_some() || may_deal(papers)).collect())
+    }
+
+    /// Has this desk's heartbeat halt these agents from its next start. It needs no key.
+    pub fn halt_at_next_start(&self, agents: &[PublicKey]) -> Result<(), Error> {
+        let (_stopped, ledger) = (self.lock()?, self.ledger()?);
+        Ok(Wards::halt_in(&ledger, agents).and_then(|()| ledger.db.commit())?)
     }
 
     /// Halts this agent with its own key. It is for when the operator's key is locked, and halting cannot wait.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::tools::in_tool_words;
 
 /// What a model has no use for, and could only miscopy.
-const OMITTED: [&str; 9] = [
+const OMITTED: [&str; 10] = [
     "changes",
     "signatures",
     "signed_for",
@@ -23,6 +23,7 @@ const OMITTED: [&str; 9] = [
     "booked_at",
     "insisted",
     "was_authorised",
+    "file_was_timely",
 ];
 
 pub struct Answer(Value);

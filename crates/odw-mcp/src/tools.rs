@@ -54,7 +54,7 @@ const HIRE: &str = "task_hire";
 
 #[rustfmt::skip]
 const TOOLS: &[Tool] = &[
-    tool("cdp_call", "call", Effect::Talks, &["reuse"], "Ring a dealer and get its first quote. Repeating it reuses the line."),
+    tool("cdp_call", "call", Effect::Talks, &["reuse", "hide_instrument"], "Ring a dealer and get its first quote. Repeating it reuses the line."),
     tool("cdp_mine", "mine", Effect::Binds, &[], "BUY qty at the live or next firm offer, at max_price or lower."),
     tool("cdp_yours", "yours", Effect::Binds, &[], "SELL qty at the live or next firm bid, at min_price or higher."),
     tool("cdp_quote", "quote", Effect::Binds, &[], "Show your bid, offer or both. Give ttl_s for a firm quote, or indic."),
@@ -162,7 +162,11 @@ impl Tool {
     pub fn read(&self, mut arguments: JsonObject, may_deal: bool) -> Result<Action, Error> {
         arguments.retain(|_, value| !value.is_null());
         if self.name == SCHEMAS {
-            return schemas(arguments.get("name").and_then(Value::as_str)).map(|answer| Action::Tell(Box::new(answer)));
+            let name = arguments.remove("name");
+            if !arguments.is_empty() || name.as_ref().is_some_and(|name| !name.is_string()) {
+                return Err(Error::usage(format!("{SCHEMAS} takes only `name`, as text")));
+            }
+            return schemas(name.as_ref().and_then(Value::as_str)).map(|answer| Action::Tell(Box::new(answer)));
         }
         let is_foreign = |name: &&String| {
             self.withheld.contains(&name.as_str())

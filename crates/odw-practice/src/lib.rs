@@ -60,7 +60,7 @@ impl Network {
             join("worker", WORKER, Wallet::random()).await?,
             join("verifier", VERIFIER, chain.verifier.clone()).await?,
         );
-        hire_agent(&you, &folder.path().join("agent/default"), &chain).await?;
+        hire_agent(&you, &folder.path().join("agent"), &chain).await?;
         let start = |profile: &Profile| Handset::start(profile, profile.unlock(None)?);
         let robots = [
             start(&robot)?,

@@ -141,7 +141,7 @@ impl Dealing {
     /// The race rule, and the match of CONFIRM to DONE.
     pub fn check_body(&self, conv: ConvId, from: Party, body: &Body, rts: Millis) -> Result<(), Refusal> {
         match body {
-            Body::Hit { side, quote_seq } => self.check_hit(from, *side, *quote_seq, rts),
+            Body::Hit { side, quote_seq, .. } => self.check_hit(from, *side, *quote_seq, rts),
             Body::Confirm(confirm) => self.check_confirm(conv, from, confirm),
             _ => Ok(()),
         }

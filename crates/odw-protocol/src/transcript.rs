@@ -8,7 +8,7 @@ use crate::{
     VerifiedFrame, Verifier,
     message::{Delivery, Receipt, Sync},
     unsealed::Unsealed,
-    verb::{Body, Call, Greeting, Verb},
+    verb::{Body, Call, Greeting, INTEREST_KIND, Verb},
 };
 
 /// Bounds the memory that checking ahead takes.
@@ -167,6 +167,14 @@ impl Transcript {
             }
             _ => {}
         }
+        if let (Body::Chat { kind: Some(kind), interest: Some(interest), .. }, Some(Party::Caller)) =
+            (&frame.body, ruling.from)
+            && kind == INTEREST_KIND
+            && self.call.instrument.is_none()
+            && self.round().is_none()
+        {
+            self.call.instrument = interest.get("instrument").and_then(crate::Json::as_str).map(Into::into);
+        }
         Ok(Step { frame, stamp: ruling.stamp, from: ruling.from, outcome, void })
     }
 
@@ -238,7 +246,7 @@ impl Transcript {
         self.unsealed.as_ref().map_or(self.conversation.round(), |unsealed| unsealed.dealing.round.as_deref())
     }
 
-    /// The CALL.
+    /// The CALL, with the instrument that a sealed one has since disclosed.
     pub fn call(&self) -> &Call {
         &self.call
     }

@@ -75,6 +75,8 @@ pub enum Body {
         side: Side,
         /// The quote's frame.
         quote_seq: Seq,
+        /// The sender's own note of the request behind it, which means nothing to anyone else.
+        mark: Option<String>,
     },
     /// Restates the agreed terms. This is their exact text.
     Done(String),
@@ -88,7 +90,7 @@ pub enum Body {
         kind: Option<String>,
         /// The deal that a wallet signature in `text` is for.
         tid: Option<Tid>,
-        /// What a sealed CALL held back: its `qty`, `side` and `product`.
+        /// What a sealed CALL held back: its `instrument`, `qty`, `side` and `product`.
         interest: Option<Json>,
     },
     /// "Hold on."
@@ -216,7 +218,13 @@ impl Body {
             return Sealed::read(verb, f).map(|sealed| Self::Sealed(Box::new(sealed)));
         }
         let owned = |key| f.text(key).map(|text| text.map(str::to_owned));
-        let hit = |side| f.need("quote_seq", Fields::integer).map(|quote_seq| Self::Hit { side, quote_seq });
+        let hit = |side| {
+            f.need("quote_seq", Fields::integer).map(|quote_seq| Self::Hit {
+                side,
+                quote_seq,
+                mark: owned("mark").unwrap_or(None),
+            })
+        };
         let terms = || {
             f.need("terms", Fields::object)?;
             let terms = text().and_then(|body| member_text(body, "terms"));

@@ -189,11 +189,10 @@ pub fn run(command: AgentCommand, context: &Context) -> Result<(), Error> {
     match command {
         AgentCommand::New { handle, terms, home } => {
             let (grant, handle) = (terms.grant(None)?, handle.trim());
-            let beside = Operator::agents_folder(&context.folder()?).join(handle.to_ascii_lowercase());
+            let beside = Operator::home_of(&context.folder()?, handle);
             let home = std::path::absolute(home.unwrap_or(beside)).map_err(system)?;
             let (operator, mut handset) = operator(context)?;
-            let (profile, papers) =
-                block_on(operator.new_agent(handle, &home.join("default"), grant, terms.posture()))?;
+            let (profile, papers) = block_on(operator.new_agent(handle, &home, grant, terms.posture()))?;
             let posture = profile.settings.agent.as_ref().map(|agent| agent.posture.clone());
             for document in posture.into_iter().chain([papers.clone().into()]) {
                 handset.request(Instruct { document })?;

@@ -14,13 +14,13 @@ use crate::{Context, block_on, line, output::Printer, passphrase};
 
 #[derive(Subcommand)]
 pub enum ChainCommand {
-    /// Choose the chain, and what you allow on it; what you leave out stays as it is
+    /// Choose the chain, and what you and your agents are allowed on it; what you leave out stays as it is
     Set(Box<Set>),
     /// Show those settings
     Show,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Set {
     /// A JSON-RPC provider's URL
     #[arg(long, value_name = "URL")]
@@ -76,20 +76,39 @@ pub fn treasury(typed: &str) -> Result<(Address, Option<u64>), Error> {
 }
 
 pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
-    let mut profile = Profile::open(&context.folder()?)?;
+    let (mut profile, mut unchanged) = (Profile::open(&context.folder()?)?, Vec::new());
     if let ChainCommand::Set(set) = command {
         // It can raise the escrow limit, so it asks for the passphrase even if the handset is running.
         let passphrase = passphrase::to_unlock(profile.folder())?;
         profile.unlock(passphrase.as_deref())?;
-        let new = block_on(apply(*set, profile.settings.chain.clone()))?;
-        if profile.settings.chain.as_ref().is_some_and(|old| old.chain_id != new.chain_id) {
-            profile.check_nothing_is_settling()?;
+        let new = block_on(apply((*set).clone(), profile.settings.chain.clone()))?;
+        store(&mut profile, new.clone(), passphrase.as_deref())?;
+        for (papers, agent) in profile.agents_here()? {
+            let changed =
+                agent.ok_or_else(|| Error::new("no_profile", "its home is not here")).and_then(|mut agent| {
+                    let own = agent.settings.chain.clone().filter(|own| own.chain_id == new.chain_id);
+                    let chain = own.map_or(Ok(new.clone()), |own| block_on(apply((*set).clone(), Some(own))))?;
+                    store(&mut agent, chain.for_an_agent(), None)
+                });
+            unchanged.extend(changed.err().map(|error| format!("agent {} ({error})", papers.policy.handle)));
         }
-        profile.settings.chain = Some(new);
-        profile.save()?;
-        line::reload(profile.folder(), passphrase.as_deref())?;
+    }
+    if !unchanged.is_empty() {
+        let message = format!("your desk is changed, but NOT {}; run the same command there", unchanged.join(", nor "));
+        return Err(Error::new("agent_unchanged", message));
     }
     show(&profile, context.out)
+}
+
+fn store(profile: &mut Profile, chain: ChainSettings, passphrase: Option<&str>) -> Result<(), Error> {
+    match &profile.settings.chain {
+        Some(old) if *old == chain => return Ok(()),
+        Some(old) if old.chain_id != chain.chain_id => profile.check_nothing_is_settling()?,
+        _ => {}
+    }
+    profile.settings.chain = Some(chain);
+    profile.save()?;
+    line::reload(profile.folder(), passphrase)
 }
 
 /// A URL that may hold a key. The argument parser would repeat a mistyped one, so it is read here.
@@ -137,7 +156,7 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
         let id = value.parse().map_err(|_| Error::usage("a feed's id is 64 hex digits"))?;
         chain.feeds.insert(key.parse::<Instrument>()?.to_string(), id);
     }
-    Ok(ChainSettings {
+    let chain = ChainSettings {
         collateral: set.collateral.map_or(chain.collateral, |symbol| symbol.trim().to_ascii_uppercase()),
         oracle: set.oracle.or(chain.oracle),
         hermes: set.hermes.as_deref().map(secret_url).transpose()?.unwrap_or(chain.hermes),
@@ -145,7 +164,8 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
         confirmations: set.confirmations.or(chain.confirmations),
         max_gas_price_gwei: set.max_gas_price.unwrap_or(chain.max_gas_price_gwei),
         ..chain
-    })
+    };
+    chain.check_finality().await.map(|()| chain)
 }
 
 /// URLs and the Hermes key are secrets, so only hosts are shown.
@@ -175,7 +195,7 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
             let limit = token
                 .escrow_limit
                 .map_or("asks before it funds".into(), |limit| format!("puts up {} at most", limit.as_money()));
-            format!("{symbol} is {}; the keeper {limit}.", token.address)
+            format!("{symbol} is {}, with {} decimals; the keeper {limit}.", token.address, token.decimals)
         }));
         lines.extend(chain.verifiers.iter().map(|(code, wallet)| format!("Verifier {code} is {wallet}.")));
         lines.extend(

@@ -129,6 +129,7 @@ fn link(profile: &Profile) -> Finding {
 async fn rpc(profile: &Profile, chain: &ChainSettings) -> Finding {
     let rpc = chain.provider()?;
     rpc.check_chain(chain.chain_id).await?;
+    chain.check_finality().await?;
     let (head, mut notes) = (rpc.block(At::Latest).await?, Vec::new());
     let age = (odw_disk::wall_clock() / 1000).saturating_sub(head.timestamp);
     notes.extend(

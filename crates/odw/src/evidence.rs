@@ -60,7 +60,7 @@ impl Verify {
         bar.set_length(files.len() as u64);
         let verdicts: Vec<_> = files
             .par_iter()
-            .map(|file| self.check(file).map(|proof| headline(&proof)))
+            .map(|file| self.check(file).map(|proof| format!("{} {}", headline(&proof), bargain(&proof))))
             .inspect(|_| bar.inc(1))
             .collect();
         drop(bar);
@@ -123,10 +123,14 @@ pub fn who(signer: &Signer) -> String {
     signer.code.clone().unwrap_or_else(|| format!("key {}", signer.pk.short()))
 }
 
+fn bargain(Proof { buyer, seller, qty, instrument, price, hit_at, .. }: &Proof) -> String {
+    format!("{} bought {qty} {instrument} at {price} from {}, at {}.", who(buyer), who(seller), utc(*hit_at))
+}
+
 pub fn proves(proof: &Proof) -> Vec<String> {
-    let Proof { buyer, seller, qty, instrument, price, frames, .. } = proof;
+    let Proof { buyer, seller, frames, .. } = proof;
     let mut facts = vec![
-        format!("{} bought {qty} {instrument} at {price} from {}, at {}.", who(buyer), who(seller), utc(proof.hit_at)),
+        bargain(proof),
         format!("The buyer's key is {}, and the seller's is {}.", buyer.pk, seller.pk),
         format!("The quote was firm and live when it was hit, in the order that relay {} signed.", proof.relay_pk),
         format!("None of the {frames} frames was changed, dropped or moved since."),

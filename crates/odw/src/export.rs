@@ -1,4 +1,4 @@
-//! `odw export`: one deal or a whole period, as evidence or as a page.
+//! `odw export`: one deal or a whole period, as evidence or as a page; or a line's transcript.
 
 use std::{
     fs::File,
@@ -27,8 +27,11 @@ use crate::{
 #[group(skip)]
 pub struct Export {
     /// A deal's id, or the start of it; leave it out for every deal that fits --from, --to and --with
-    #[arg(conflicts_with_all = ["from", "to", "with"], required_unless_present = "output")]
+    #[arg(conflicts_with_all = ["from", "to", "with"], required_unless_present_any = ["output", "line"])]
     tid: Option<String>,
+    /// Instead, every frame of one line, with or without a deal: its id, or the code of an open one
+    #[arg(long, conflicts_with_all = ["tid", "from", "to", "with", "html", "disclose"])]
+    line: Option<String>,
     #[command(flatten)]
     filter: DealFilter,
     /// The file to write [default: standard output], or for a period the folder
@@ -63,7 +66,7 @@ impl Export {
         let named = |text: &str| {
             Evidence::parse(page::evidence_in(text)).ok().map(|evidence| (evidence.conv, evidence.hit_seq))
         };
-        let is_same_deal = |old: String| old.is_empty() || named(&old) == named(text);
+        let is_same_deal = |old: String| old.is_empty() || named(&old).is_some_and(|deal| Some(deal) == named(text));
         match path.exists() && !(path.is_file() && (self.force || odw_disk::read_text(path).is_ok_and(is_same_deal))) {
             true => Err(taken(path)),
             false => Ok(()),
@@ -92,10 +95,16 @@ fn taken(path: &Path) -> Error {
 pub fn run(export: Export, context: &Context) -> Result<(), Error> {
     let export = &Export { us: odw_handset::Profile::open(&context.folder()?)?.settings.code, ..export };
     let mut handset = line::connect(context)?;
-    let Some(tid) = &export.tid else {
-        return period(export, export.output.as_deref().unwrap_or(Path::new(".")), &mut handset, context);
+    let (text, reply) = match (&export.tid, &export.line) {
+        (Some(tid), _) => export.fetch(&mut handset, tid)?,
+        (None, Some(line)) => {
+            let mut reply = handset.request(api::Request::Transcript(api::OnLine { line: line.clone() }))?;
+            (output::escape_json(&reply.evidence.take().unwrap_or_default()), reply)
+        }
+        (None, None) => {
+            return period(export, export.output.as_deref().unwrap_or(Path::new(".")), &mut handset, context);
+        }
     };
-    let (text, reply) = export.fetch(&mut handset, tid)?;
     let Some(path) = &export.output else {
         output::write(&text);
         return Ok(());

@@ -9,7 +9,7 @@ use crate::{Context, passphrase};
 
 #[derive(Subcommand)]
 pub enum KeyCommand {
-    /// Write your key, wallet and settings to one encrypted file
+    /// Write your key, wallet, settings and agents to one encrypted file
     Backup {
         /// The file; one that is already there is never replaced
         file: PathBuf,
@@ -32,8 +32,17 @@ pub fn run(command: KeyCommand, context: &Context) -> Result<(), Error> {
             profile.unlock(own.as_deref())?;
             let passphrase = own.map_or_else(passphrase::choose, |own| Ok(Some(own)))?.ok_or_else(needed)?;
             odw_disk::write_private(&file, profile.back_up(&passphrase)?.as_bytes(), false)?;
+            let agents: String = (profile.agents_here()?.into_iter())
+                .map(|(papers, here)| match here {
+                    Some(_) => format!(" It holds agent {} too.", papers.policy.handle),
+                    None => format!(
+                        " It LACKS agent {}, whose home is not here; back that up where it is.",
+                        papers.policy.handle
+                    ),
+                })
+                .collect();
             format!(
-                "Wrote {}. With its passphrase, it is all that anyone needs to deal as {} and to spend from its wallet.",
+                "Wrote {}. With its passphrase, it is all that anyone needs to deal as {} and to spend from its wallet.{agents}",
                 file.display(),
                 profile.settings.code
             )

@@ -11,9 +11,9 @@ use std::{
 
 use clap::Subcommand;
 use odw_handset::{
-    Error, Handset, Profile,
+    Error, Handset, Keys, Profile,
     api::{Nothing, Request},
-    local::{self, Connection},
+    local::{self, Connection, Ending},
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,6 +23,7 @@ use crate::{Context, block_on, interrupted, output, passphrase, system};
 const IDLE: Duration = Duration::from_secs(15 * 60);
 /// How long to wait for another process that is starting or stopping the same handset.
 const CONTENTION: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Subcommand)]
 pub enum LineCommand {
@@ -50,7 +51,7 @@ pub fn run(command: LineCommand, context: &Context) -> Result<(), Error> {
         LineCommand::Start { foreground: true } => {
             let folder = context.folder()?;
             let passphrase = passphrase::to_unlock(&folder)?;
-            block_on(async { start(&folder, passphrase.as_deref(), None)?.await })
+            run_service(&folder, passphrase.as_deref(), Handset::start, || {})
         }
         LineCommand::Start { foreground: false } => {
             let folder = context.folder()?;
@@ -74,46 +75,80 @@ pub fn run(command: LineCommand, context: &Context) -> Result<(), Error> {
             let mut passphrase = String::new();
             io::stdin().read_to_string(&mut passphrase).map_err(system)?;
             let _outlive_the_terminal = signal(SignalKind::hangup()).map_err(system)?;
-            let started = start(&folder, Some(passphrase.as_str()).filter(|text| !text.is_empty()), Some(IDLE));
+            crate::start_logging();
+            let started = Profile::open(&folder).and_then(|profile| {
+                let keys = profile.unlock(Some(passphrase.as_str()).filter(|text| !text.is_empty()))?;
+                serve(Handset::start(&profile, keys)?, &folder, Some(IDLE))
+            });
             let _ = writeln!(io::stdout(), "{}", output::json_line(&started.as_ref().err()));
-            match started {
-                Ok(serving) => serving.await,
-                Err(_) => Ok(()),
+            if let Ok(serving) = started {
+                serving.await;
             }
+            Ok(())
         }),
     }
 }
 
-/// Starts the handset in this process, and returns the future that serves it.
-fn start(
+/// Runs a handset in this process until it is stopped, starting it again whenever its profile changes. `greet` is
+/// called once it first listens.
+pub fn run_service(
     folder: &Path,
     passphrase: Option<&str>,
-    idle: Option<Duration>,
-) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+    start: impl Fn(&Profile, Keys) -> Result<Handset, Error>,
+    greet: impl FnOnce(),
+) -> Result<(), Error> {
     crate::start_logging();
-    let profile = Profile::open(folder)?;
-    serve(Handset::start(&profile, profile.unlock(passphrase)?)?, folder, idle)
+    let mut greet = Some(greet);
+    block_on(async {
+        loop {
+            let profile = Profile::open(folder)?;
+            match start(&profile, profile.unlock(passphrase)?) {
+                // A command has started a plain one in the moment between.
+                Err(error) if greet.is_none() && error.code == "already_running" => {
+                    stop(folder)?;
+                    tokio::time::sleep(RETRY).await;
+                }
+                started => {
+                    let serving = serve(started?, folder, None)?;
+                    greet.take().into_iter().for_each(|greet| greet());
+                    if serving.await == Ending::Stopped {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    })
 }
 
 /// Serves a handset's socket until it is stopped or interrupted.
-pub fn serve(
+fn serve(
     handset: Handset,
     folder: &Path,
     idle: Option<Duration>,
-) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+) -> Result<impl Future<Output = Ending> + use<>, Error> {
     let (serving, interrupted) = (local::serve(handset.clone(), folder, idle)?, interrupted()?);
     Ok(async move {
         tokio::select! {
-            () = serving => {}
-            () = interrupted => handset.stop().await,
+            ending = serving => ending,
+            () = interrupted => {
+                handset.stop().await;
+                Ending::Stopped
+            }
         }
-        Ok(())
     })
 }
 
 /// Has a running handset read its settings again. It then stays, since it may have been started to.
 pub fn reload(folder: &Path, passphrase: Option<&str>) -> Result<(), Error> {
-    if stop(folder)? { launch(folder, passphrase)?.stay() } else { Ok(()) }
+    let Some(running) = Connection::open(folder)? else { return Ok(()) };
+    let (is_service, began) = (running.reload()?, Instant::now());
+    while is_service && began.elapsed() < CONTENTION {
+        if Connection::open(folder)?.is_some_and(|mut again| again.request(Request::Limits(Nothing {})).is_ok()) {
+            return Ok(());
+        }
+        std::thread::sleep(RETRY);
+    }
+    launch(folder, passphrase)?.stay()
 }
 
 /// Returns whether it was running.
@@ -146,7 +181,7 @@ fn launch(folder: &Path, passphrase: Option<&str>) -> Result<Connection, Error> 
         match (Connection::open(folder)?, refusal) {
             (Some(connection), _) => return Ok(connection),
             (None, Some(error)) if error.code == "already_running" && began.elapsed() < CONTENTION => {
-                std::thread::sleep(Duration::from_millis(50));
+                std::thread::sleep(RETRY);
             }
             (None, Some(error)) => return Err(error),
             (None, None) => {

@@ -62,7 +62,7 @@ pub struct Stores {
     /// Keep the record in PostgreSQL [default: with the journal]
     #[arg(long, value_name = "URL")]
     record: Option<String>,
-    /// The relay's key file, created for a new journal [default: DIR/relay.key]
+    /// The relay's key file, which the first `serve` creates [default: DIR/relay.key]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
 }

@@ -41,22 +41,21 @@ pub fn halt(Halt { whom, lift }: Halt, context: &Context) -> Result<(), Error> {
 
 /// The operator's key is locked and its handset is not running, so each agent whose home is here halts itself.
 async fn halt_while_locked(folder: &Path, only: Option<&str>) -> Result<String, Error> {
-    let homes = std::fs::read_dir(Operator::agents_folder(folder)).into_iter().flatten().flatten();
-    let profiles = homes.filter_map(|home| Profile::open(&home.path().join("default")).ok());
-    let (mut halted, mut missed) = (Vec::new(), Profile::open(folder)?.agents()?);
-    missed.retain(|papers| only.is_none_or(|typed| papers.answers_to(typed)));
-    for profile in profiles {
-        let key = profile.settings.agent.as_ref().map(|agent| agent.papers.policy.agent_pk);
-        if let Some(at) = missed.iter().position(|papers| Some(papers.policy.agent_pk) == key)
-            && profile.halt_itself().await.is_ok()
-        {
-            halted.push(missed.remove(at).policy.handle);
+    let (desk, mut halted, mut missed) = (Profile::open(folder)?, Vec::new(), Vec::new());
+    for (papers, profile) in
+        desk.agents_here()?.into_iter().filter(|(papers, _)| only.is_none_or(|typed| papers.answers_to(typed)))
+    {
+        match profile {
+            Some(profile) if profile.halt_itself().await.is_ok() => halted.push(papers.policy.handle),
+            _ => missed.push(papers.policy),
         }
     }
     if missed.is_empty() && !halted.is_empty() {
         return Ok(format!("HALTED agents: {}. Only `odw halt --lift` frees them.", halted.len()));
     }
-    let missed: Vec<_> = missed.into_iter().map(|papers| papers.policy.handle).collect();
+    // Otherwise unlocking the key would bring their heartbeat back, and set them dealing.
+    desk.halt_at_next_start(&missed.iter().map(|policy| policy.agent_pk).collect::<Vec<_>>())?;
+    let missed: Vec<_> = missed.into_iter().map(|policy| policy.handle).collect();
     let message = format!(
         "halted [{}], but NOT [{}], which only your locked key can reach; run `odw line start`, then this again",
         halted.join(", "),

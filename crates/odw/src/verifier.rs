@@ -13,7 +13,7 @@ use odw_handset::{
 use odw_protocol::Amount;
 use serde_json::json;
 
-use crate::{Context, block_on, line, passphrase};
+use crate::{Context, line, passphrase};
 
 #[derive(Subcommand)]
 pub enum VerifierCommand {
@@ -37,7 +37,7 @@ pub struct Serve {
     /// An acceptance command that you will run on this machine; {} stands for one word that is no option or path
     #[arg(long, value_name = "COMMAND", required_unless_present = "exec")]
     allow: Vec<Pattern>,
-    /// Instead, give each job to this shell command as JSON on standard input: exit 0 passes, 1 fails, any other is inconclusive
+    /// Instead, give each job to this shell command as JSON on standard input: exit 0 passes, 10 fails, any other is inconclusive
     #[arg(long, value_name = "CMD")]
     exec: Option<String>,
     /// A check that takes longer is inconclusive
@@ -65,13 +65,14 @@ pub fn serve(serve: Serve, context: &Context) -> Result<(), Error> {
     let (judge, time_limit) =
         (serve.exec.map_or(Judge::Command, Judge::Outside), Duration::from_millis(serve.time_limit.0));
     let verifier = Verifier { spec: serve.spec, token, fee: serve.fee, allowed: serve.allow, judge, time_limit };
-    let keys = profile.unlock(passphrase::to_unlock(&folder)?.as_deref())?;
+    let passphrase = passphrase::to_unlock(&folder)?;
+    profile.unlock(passphrase.as_deref())?;
     // This process is the profile's handset from now on.
     line::stop(&folder)?;
-    crate::start_logging();
-    block_on(async {
-        let serving = line::serve(Handset::start_verifier(&profile, keys, verifier)?, &folder, None)?;
-        context.out.say_with(&message, json!({"address": wallet}));
-        serving.await
-    })
+    line::run_service(
+        &folder,
+        passphrase.as_deref(),
+        |profile, keys| Handset::start_verifier(profile, keys, verifier.clone()),
+        || context.out.say_with(&message, json!({"address": wallet})),
+    )
 }

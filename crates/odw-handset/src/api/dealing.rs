@@ -52,6 +52,10 @@ pub struct Call {
     #[arg(long, requires = "sealed")]
     #[serde(default)]
     pub print: bool,
+    /// Keep the instrument from the relay too; they then learn it only once they have picked up
+    #[arg(long, requires = "sealed")]
+    #[serde(default)]
+    pub hide_instrument: bool,
 }
 
 impl Call {
@@ -68,6 +72,7 @@ impl Call {
             reuse: false,
             sealed: false,
             print: false,
+            hide_instrument: false,
         }
     }
 }

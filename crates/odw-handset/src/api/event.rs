@@ -103,7 +103,7 @@ impl Event {
     pub(crate) fn addressed(mut self, with: String) -> Self {
         let us = self.agent.as_ref().map_or("YOU".into(), |handle| format!("agent {handle}"));
         let (who, whom) = if self.ours { (&us, &with) } else { (&with, &us) };
-        let instrument = self.instrument.as_ref().map_or("an unreadable instrument", Instrument::as_str);
+        let instrument = self.instrument.as_ref().map_or(Instrument::UNNAMED, Instrument::as_str);
         let detail = &self.message;
         if let Some(deal) = &mut self.deal {
             deal.with.clone_from(&with);

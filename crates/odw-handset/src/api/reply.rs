@@ -77,7 +77,7 @@ pub struct Reply {
     /// Rows of the tape, oldest first. Their instrument and size band are their parties' words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tape: Option<Vec<odw_protocol::feeds::TapeRow>>,
-    /// The text of an evidence file.
+    /// The text of an evidence file, or of a transcript.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
     /// The transaction that settlement needs next.

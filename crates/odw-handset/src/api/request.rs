@@ -106,6 +106,9 @@ pub enum Request {
     /// Give a deal's evidence
     #[command(skip)]
     Export(Export),
+    /// Give every frame of a line, open or closed
+    #[command(skip)]
+    Transcript(OnLine),
     /// Deal again after the relay was caught in a fault, giving up the lines that it spoiled
     #[command(skip)]
     Trust(Nothing),
@@ -171,6 +174,7 @@ impl Request {
                 | Self::Deals(Deals { write_off: false, .. })
                 | Self::Tail(_)
                 | Self::Export(_)
+                | Self::Transcript(_)
                 | Self::Limits(_)
                 | Self::Agents(_)
                 | Self::Who(_)

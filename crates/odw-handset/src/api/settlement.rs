@@ -65,6 +65,9 @@ pub struct Progress {
     pub was_authorised: bool,
     /// What a settled collar pays us.
     pub payout: Option<Amount>,
+    /// Whether a task's file reached us while it could still be checked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub file_was_timely: bool,
     /// A task's action guide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guide: Option<super::Guide>,

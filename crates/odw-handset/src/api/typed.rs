@@ -220,6 +220,9 @@ pub struct Instrument(String);
 typed!(Instrument, {"type": "string"});
 
 impl Instrument {
+    /// What stands in a sentence for one that is hidden, or that cannot be dealt in.
+    pub(crate) const UNNAMED: &str = "an unnamed instrument";
+
     /// The name.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -1,9 +1,9 @@
 //! An agent's price bands, and the oracle's price for those that follow it.
 
 use odw_chain::{B256, Tick};
-use odw_protocol::{Amount, Millis};
+use odw_protocol::{Amount, ConvId, LiveQuote, Millis, terms::Product, verb::Verb};
 
-use super::{Dealer, Output, Stop, limits::refused, requests::Parked};
+use super::{Dealer, Output, Stop, exposure::market_of, limits::refused, requests::Parked};
 use crate::{Error, policy::Band};
 
 /// Hermes allows one request a second.
@@ -47,6 +47,27 @@ impl Dealer {
     pub(super) fn receive_price(&mut self, feed: B256, tick: Result<Tick, Error>) {
         if let Some(agent) = &mut self.agent {
             agent.prices.insert(feed, (Some((self.now, tick)), false));
+        }
+    }
+
+    /// Pulls our firm quote once the oracle has moved its band away from it, or can no longer be read.
+    pub(super) fn watch_band(&mut self, conv: ConvId) {
+        let follows_oracle = |band: &Band| matches!(band, Band::OraclePercent(_));
+        if !self.agent.as_ref().is_some_and(|agent| agent.papers.policy.limits.bands.values().any(follows_oracle)) {
+            return;
+        }
+        let line = &self.lines[&conv];
+        let Some(LiveQuote { quote, .. }) = line.quote(line.us, self.relay_now()).filter(|live| live.quote.firm) else {
+            return;
+        };
+        let prices = [&quote.bid, &quote.offer].map(|price| price.as_ref()?.amount().ok());
+        let market = market_of(&self.instrument(conv), &Product::read(quote.product.as_ref()).unwrap_or_default());
+        let holds = |(low, high)| prices.iter().flatten().all(|price| (low..=high).contains(price));
+        if line.is_sending(Verb::Quote) || self.band(&market).is_ok_and(holds) {
+            // On the next tick of one shared clock, so that a busy line does not pile up timers.
+            self.wake_at((self.now + 1).next_multiple_of(PRICE_REFRESH_MS), conv);
+        } else {
+            self.pull_quote(conv);
         }
     }
 

@@ -45,6 +45,9 @@ impl Dealer {
         if callee == self.key.public() {
             return Err(Error::new("unknown_callee", "that is your own code; call someone else").into());
         }
+        if call.hide_instrument && !call.sealed {
+            return Err(Error::usage("only a sealed call can hide its instrument").into());
+        }
         let (instrument, linger) = (call.instrument.as_str(), wait_of(call.wait, CALL_WAIT_DEFAULT_MS)?);
         let product =
             with_settings(&Product::default(), &call.set, instrument, self.settings.chain.as_ref(), self.relay_now())?;
@@ -74,7 +77,7 @@ impl Dealer {
             (call.qty.map(|qty| qty.0), call.side.map(|side| if side == Side::Buy { "BUY" } else { "SELL" }));
         let (mut body, interest) = (
             self.greeting(call.sealed, call.print),
-            object! {"qty": qty, "side": side, "product": product.on_the_wire()},
+            object! {"instrument": call.hide_instrument.then_some(instrument), "qty": qty, "side": side, "product": product.on_the_wire()},
         );
         let has_more = call.sealed && (interest != object! {} || call.note.is_some());
         let interest_due = has_more.then(|| object! {"kind": INTEREST_KIND, "text": call.note.clone().unwrap_or_default(), "interest": interest.clone()});
@@ -83,8 +86,9 @@ impl Dealer {
                 Error::new("too_large", "the note and terms are too long for a sealed line; nothing was sent").into()
             );
         }
-        body =
-            body.merge(object! {"callee": callee, "instrument": call.instrument.as_str()}).merge(match call.sealed {
+        body = body
+            .merge(object! {"callee": callee, "instrument": (!call.hide_instrument).then_some(instrument)})
+            .merge(match call.sealed {
                 true => object! {"sealed": true, "more": has_more.then_some(true)},
                 false => interest.merge(object! {"note": call.note.clone()}),
             });
@@ -97,7 +101,14 @@ impl Dealer {
 
     pub(super) fn start_pickup(&mut self, conv: ConvId, print: bool) -> Result<(ConvId, Stage), Stop> {
         if !self.lines[&conv].is_service() {
-            self.check_may_talk(self.lines[&conv].peer, &self.instrument(conv))?;
+            // A hidden instrument is checked at each quote and hit.
+            let line = &self.lines[&conv];
+            let is_hidden = line.transcript.as_ref().is_some_and(|transcript| transcript.call().instrument.is_none());
+            if is_hidden {
+                self.check_counterparty(line.peer)
+            } else {
+                self.check_may_talk(line.peer, &self.instrument(conv))
+            }?;
         }
         let line = &self.lines[&conv];
         if line.sealed && !line.is_picked_up() && self.line_key(line).is_none() {

@@ -27,6 +27,10 @@ pub struct Stops {
 }
 
 impl Stops {
+    pub fn halt(&mut self, now: Millis) {
+        (self.halted, self.since) = (true, now.max(self.since + 1));
+    }
+
     pub fn revoke(&self, papers: &Papers) -> bool {
         self.revoked_through >= papers.policy.ts
     }

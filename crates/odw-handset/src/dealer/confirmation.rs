@@ -57,7 +57,7 @@ impl Dealer {
             side: round.side_of(line.us),
             // We quote and hit only amounts that we can hold.
             qty: round.quoted.quote.qty.amount().unwrap_or_default(),
-            instrument: self.instrument(conv),
+            instrument: line.named_instrument().map(|name| name.to_string()).unwrap_or_default(),
             price: round.price.amount().unwrap_or_default(),
             with: String::new(),
             counterparty: line.peer,

@@ -4,11 +4,11 @@ use odw_disk::DiskError;
 use odw_protocol::{
     CloseReason, ConvId, Fault, Json, Millis, Outcome, Party, Refusal, State, Step, Transcript,
     message::{Delivery, FromRelay, Presence, Reject, Sync},
-    terms::Product,
+    terms::{Product, deal_id},
     verb::{Body, INTEREST_KIND, SIGNATURE_KIND, Verb},
 };
 
-use super::{Dealer, Query, line::Line};
+use super::{Dealer, Query, line::Line, take::marked};
 use crate::api::{Happening, Instrument};
 
 const TYPING_SHOWN_MS: Millis = 5_000;
@@ -182,7 +182,12 @@ impl Dealer {
                 })?;
             }
             Body::Off => self.note(conv, Happening::Off, ours, at, |_| {})?,
-            Body::Hit { .. } => self.record_hit(conv, ours)?,
+            Body::Hit { mark, .. } => {
+                self.record_hit(conv, ours)?;
+                if let Some(mark) = mark.as_ref().filter(|_| frame.signed.pk == self.key.public()) {
+                    self.ledger.set_fact(&marked(mark), &deal_id(conv, stamp.seq))?;
+                }
+            }
             Body::Done(_) if !ours => self.review_done(conv)?,
             Body::Chat { text, kind, tid, .. } if kind.as_deref() == Some(SIGNATURE_KIND) && from.is_some() => {
                 self.receive_signature(conv, ours, *tid, text)?

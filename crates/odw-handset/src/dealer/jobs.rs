@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{ClientId, Dealer, Stop, Tag, take::Taking};
 use crate::{
     Error,
-    api::{DealStatus, DealerView, Outcome, Reply},
+    api::{DealStatus, DealerView, Instrument, Outcome, Reply},
 };
 
 /// How long a request waits for the relay's answer before it reports that the outcome is unknown.
@@ -115,7 +115,7 @@ impl Dealer {
 
     fn acknowledgement(&mut self, conv: ConvId, verb: Verb) -> Result<Reply, DiskError> {
         let view = self.view(conv)?;
-        let (with, instrument) = (&view.with, view.instrument.as_ref().map_or("", |name| name.as_str()));
+        let (with, instrument) = (&view.with, view.instrument.as_ref().map_or(Instrument::UNNAMED, Instrument::as_str));
         let qty = view.qty.map(|qty| format!(" in {qty}")).unwrap_or_default();
         let message = match (verb, &view.our_quote) {
             (Verb::Pickup, _) => {

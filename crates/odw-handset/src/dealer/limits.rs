@@ -76,9 +76,14 @@ impl Dealer {
 
     /// Whether an agent may talk to this dealer about this instrument at all.
     pub(super) fn check_may_talk(&mut self, peer: PublicKey, instrument: &str) -> Result<(), Stop> {
-        let name = self.name(peer)?;
         let Some(papers) = self.papers() else { return Ok(()) };
         check_instrument("mandate", &papers.mandate, instrument, self.relay_now())?;
+        self.check_counterparty(peer)
+    }
+
+    pub(super) fn check_counterparty(&mut self, peer: PublicKey) -> Result<(), Stop> {
+        let name = self.name(peer)?;
+        let Some(papers) = self.papers() else { return Ok(()) };
         let allowed = &papers.policy.limits.counterparties;
         let is_named = |code: &String| {
             [Some(name.as_str()), name.split('/').next()].iter().flatten().any(|name| code.eq_ignore_ascii_case(name))

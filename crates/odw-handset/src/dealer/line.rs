@@ -138,6 +138,16 @@ impl Line {
         self.jobs.retain(|job| !job.is_looking());
     }
 
+    /// What the CALL names, or a sealed one has since disclosed.
+    pub fn named_instrument(&self) -> Option<Instrument> {
+        Instrument::exact(self.transcript.as_ref()?.call().instrument.as_ref()?)
+    }
+
+    pub fn learn_instrument(&mut self) {
+        let disclosed = self.named_instrument().filter(|name| !crate::tasks::is_service(name));
+        self.instrument = self.instrument.take().or(disclosed);
+    }
+
     pub fn head_seq(&self) -> Seq {
         self.transcript.as_ref().map_or(0, |transcript| transcript.conversation().head().seq)
     }

@@ -9,6 +9,7 @@ use super::{
     Dealer, Query, Stop,
     limits::{refused, within},
 };
+use crate::api::Instrument;
 
 const MANDATE_RECHECK_MS: Millis = 2_000;
 
@@ -19,7 +20,10 @@ pub(super) fn check_instrument(whose: &str, mandate: &Mandate, instrument: &str,
     } else if !mandate.instruments.iter().any(|allowed| allowed == "*" || allowed == instrument) {
         Err(refused(
             if whose == "mandate" { "instrument" } else { whose },
-            format!("the mandate does not cover {instrument}"),
+            format!(
+                "the mandate does not cover {}",
+                if instrument.is_empty() { Instrument::UNNAMED } else { instrument }
+            ),
         ))
     } else {
         Ok(())

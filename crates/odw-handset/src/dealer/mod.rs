@@ -38,10 +38,11 @@ use odw_protocol::{
     feeds::Listing,
     message::{FromRelay, Presence, Sync, ToRelay},
 };
+pub(crate) use supervisor::Wards;
 
 use self::{
     agent::Agent, exposure::Book, line::Line, peers::Peers, queries::Reader, requests::Parked, resuming::Gap,
-    settling::Settling, supervisor::Wards,
+    settling::Settling,
 };
 use crate::{
     Chore, Error, Keys, Ledger, Settings,
@@ -118,8 +119,8 @@ pub enum Output {
     Chore(Option<Tag>, Chore),
     /// Ask the oracle's price service for this feed's latest price.
     FetchPrice(odw_chain::B256),
-    /// Have the clerk carry this out, and answer the request.
-    Clerk(Tag, Box<crate::api::Request>),
+    /// Have the clerk carry this out for a client, and answer the request.
+    Clerk(Tag, ClientId, Box<crate::api::Request>),
     /// Tell the clerk of this, on a line of its own.
     Service(Box<Event>),
     /// Have the clerk hang up on this line, which a restart has left with nobody on it.
@@ -347,6 +348,7 @@ impl Dealer {
         self.open_sealed_line(conv)?;
         self.confirm_automatically(conv)?;
         self.send_signatures(conv);
+        self.watch_band(conv);
         self.work_jobs(conv)?;
         self.flush_outbox(conv);
         if self.lines[&conv].is_closed() && !self.lines[&conv].risks.is_empty() {

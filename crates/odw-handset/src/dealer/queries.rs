@@ -147,6 +147,17 @@ impl Dealer {
         Ok(Reply { evidence: Some(evidence.to_text()), deal: Some(deal), ..Reply::ok(message) })
     }
 
+    pub(super) fn transcript(&mut self, typed: &str) -> Result<Reply, Stop> {
+        let conv = match self.ledger.lines_named(&typed.trim().to_ascii_lowercase())?[..] {
+            [conv] if !self.ledger.knows_code(typed.trim())? => conv,
+            _ => self.find_any_line(typed, true, |_| true)?,
+        };
+        let frames = self.ledger.frames(conv, 1, i64::MAX.unsigned_abs())?;
+        let message = format!("It holds all {} frames of line {conv}, as they were signed.", frames.len());
+        let transcript = serde_json::json!({"format": "odw-transcript", "version": 1, "relay_pk": self.relay.key(), "conv": conv, "frames": frames});
+        Ok(Reply { evidence: Some(format!("{transcript:#}\n")), ..Reply::ok(message) })
+    }
+
     pub(super) fn add_reader(&mut self, (tag, client): (Tag, ClientId), tail: &Tail) -> Result<(), Error> {
         let since = tail.since.unwrap_or(self.cursor.saturating_sub(TAIL_DEFAULT_EVENTS));
         if since > self.cursor {

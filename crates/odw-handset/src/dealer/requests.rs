@@ -8,6 +8,7 @@ use super::{
     jobs::{ANSWER_WAIT_MS, Job, Repeatable, Stage},
     limits::refused,
     line::Line,
+    take::marked,
 };
 use crate::{
     Chore, Error,
@@ -126,6 +127,7 @@ impl Dealer {
             Request::Status(_) => return Err(self.status()?.into()),
             Request::Deals(deals) => return Err(self.deals(deals)?.into()),
             Request::Export(export) => return Err(self.export(export)?.into()),
+            Request::Transcript(on) => return Err(self.transcript(&on.line)?.into()),
             Request::Tail(tail) => return Ok(self.add_reader(waiter, tail)?),
             Request::Settle(settle) => return self.start_settle(parked.tag, settle),
             Request::Limits(_) => {
@@ -162,7 +164,7 @@ impl Dealer {
             | Request::SearchTraders(_)
             | Request::SearchContracts(_)
             | Request::SearchVerifiers(_) => {
-                self.outputs.push(Output::Clerk(parked.tag, Box::new(order.request)));
+                self.outputs.push(Output::Clerk(parked.tag, parked.client, Box::new(order.request)));
                 return Ok(());
             }
             request => order.id.as_ref().map(|id| Repeatable { id: id.clone(), request: request.fingerprint() }),
@@ -206,7 +208,8 @@ impl Dealer {
         let mut jobs = self.lines.values_mut().flat_map(|line| line.jobs.iter_mut().map(|job| (line.conv, job)));
         let Some((conv, job)) = jobs.find(|(_, job)| job.repeatable.as_ref().is_some_and(|first| first.id == *id))
         else {
-            return Ok(false);
+            let dealt = self.ledger.deal(&self.ledger.fact::<String>(&marked(&self.mark_of(id)))?)?;
+            return dealt.map_or(Ok(false), |deal| Err(Reply { repeated: true, ..self.dealt(deal)? }.into()));
         };
         if job.repeatable.as_ref().is_some_and(|first| first.request != *request) {
             return Err(reused("it is still under way").into());

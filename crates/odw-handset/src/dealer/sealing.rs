@@ -85,8 +85,8 @@ impl Dealer {
         Ok(body)
     }
 
-    /// Takes what a sealed CALL held back. Its product becomes the line's only if the answer to our pickup can still
-    /// show it, so that nobody quotes on terms that they have not seen.
+    /// Takes what a sealed CALL held back. Its instrument and product become the line's only if the answer to our pickup
+    /// can still show them, so that nobody quotes on terms that they have not seen.
     pub(super) fn receive_interest(&mut self, conv: ConvId, interest: &Json) {
         let line = self.line(conv);
         line.qty = interest
@@ -98,6 +98,9 @@ impl Dealer {
         if let Some(job) = line.jobs.iter_mut().find(|job| matches!(job.stage, Stage::Briefing)) {
             job.deadline = 0;
             line.product = Product::read(interest.get("product")).ok();
+            line.learn_instrument();
+        } else if line.ward.is_some() {
+            line.learn_instrument();
         }
     }
 
@@ -123,6 +126,7 @@ impl Dealer {
         };
         if let Some(transcript) = reread() {
             self.line(conv).transcript = Some(transcript);
+            self.line(conv).learn_instrument();
             self.record_hit(conv, false)?;
         }
         Ok(())

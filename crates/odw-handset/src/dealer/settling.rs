@@ -34,7 +34,8 @@ pub struct Settling {
 #[derive(Debug, Clone, Copy)]
 pub struct Kept {
     pub deposit: Deposit,
-    is_unpaid: bool,
+    /// What our wallet must still be able to pay: the deposit, and then a hirer's fee for a verdict.
+    due: U256,
 }
 
 impl Dealer {
@@ -126,13 +127,8 @@ impl Dealer {
             return Ok(None);
         };
         let deposit = ticket.deposits[side as usize];
-        let due = self
-            .settling
-            .kept
-            .values()
-            .flatten()
-            .filter(|other| other.is_unpaid && other.deposit.token == deposit.token);
-        let needed = due.map(|other| other.deposit.units).fold(deposit.units, U256::saturating_add);
+        let due = self.settling.kept.values().flatten().filter(|other| other.deposit.token == deposit.token);
+        let needed = due.map(|other| other.due).fold(deposit.units, U256::saturating_add);
         let held = self.settling.balances.get(&deposit.token).copied().unwrap_or_default();
         if held < needed {
             let [held, needed] = [held, needed].map(|units| chain.show(Deposit { units, ..deposit }));
@@ -260,12 +256,14 @@ impl Dealer {
         };
         let is_unpaid =
             progress.stage < Milestone::Active && progress.trail.iter().all(|fact| fact.side != Some(deal.side));
-        let deposit = deal
-            .ticket()
-            .ok()
-            .flatten()
-            .filter(|_| !progress.done)
-            .map(|ticket| Kept { deposit: ticket.deposits[deal.side as usize], is_unpaid });
+        let deposit = deal.ticket().ok().flatten().filter(|_| !progress.done).map(|ticket| {
+            let deposit = ticket.deposits[deal.side as usize];
+            let hire = ticket.task().filter(|_| deal.side == Side::Buy && progress.stage < Milestone::Verifying);
+            Kept {
+                deposit,
+                due: if is_unpaid { deposit.units } else { hire.map_or(U256::ZERO, |hire| hire.ticket.verifierFee) },
+            }
+        });
         self.settling.kept.insert(deal.deal_id.clone(), deposit);
         if has_news {
             self.outputs.push(Output::Keeper(Errand::Keep(vec![deal.clone()])));

@@ -48,6 +48,13 @@ impl Wards {
         Ok(wards)
     }
 
+    /// For a desk whose handset is not running, and so does not know relay time.
+    pub fn halt_in(ledger: &crate::Ledger, agents: &[PublicKey]) -> Result<(), DiskError> {
+        let mut stops = Self::load(ledger)?.stops;
+        agents.iter().for_each(|agent| stops.entry(*agent).or_default().halt(0));
+        ledger.set_fact("agents_stops", &stops)
+    }
+
     fn put(&mut self, papers: Papers) {
         let report = self.all.remove(&papers.policy.agent_pk).and_then(|ward| ward.report);
         self.all.insert(papers.policy.agent_pk, Ward { papers, report, decisions: BTreeMap::new() });
@@ -253,12 +260,12 @@ impl Dealer {
         let (now, agents) =
             (self.relay_now(), if let Chore::Halt { agents, .. } = &chore { agents.clone() } else { Vec::new() });
         self.outputs.push(Output::Chore(Some(tag), chore));
-        let halt = |stops: &mut Stops| (stops.halted, stops.since) = (true, now.max(stops.since + 1));
+
         if let Some(mut own) = self.agent.as_ref().filter(|_| !agents.is_empty()).map(|agent| agent.stops) {
-            halt(&mut own);
+            own.halt(now);
             self.stop(own)?;
         }
-        self.change_stops(&agents, |stops, _| halt(stops))?;
+        self.change_stops(&agents, |stops, _| stops.halt(now))?;
         Ok(Vec::new())
     }
 }

@@ -29,6 +29,8 @@ pub struct Taking {
     limit: Amount,
     product: Product,
     pinned: Option<Seq>,
+    #[serde(default)]
+    mark: Option<String>,
     /// The firm quotes looked at so far.
     seen: Vec<Seq>,
     /// Why the last of them made no deal.
@@ -39,6 +41,11 @@ pub struct Taking {
     is_approved: bool,
     #[serde(skip)]
     pub until: Millis,
+}
+
+/// The fact that holds the deal which a hit with this mark made.
+pub fn marked(mark: &str) -> String {
+    format!("mark:{mark}")
 }
 
 fn no_deal(code: &str, why: &str) -> Stop {
@@ -82,6 +89,12 @@ impl Taking {
 }
 
 impl Dealer {
+    /// A hit carries this for its request's id, so that a profile restored with no ledger still never deals twice under
+    /// one. Only our key can make it, so it tells nobody the id.
+    pub(super) fn mark_of(&self, id: &str) -> String {
+        self.key.sign(&format!("odw-request1|{id}")).to_string()[..24].into()
+    }
+
     pub(super) fn start_take(
         &mut self,
         parked: &mut Parked,
@@ -108,6 +121,7 @@ impl Dealer {
                 limit,
                 product,
                 pinned,
+                mark: parked.order.id.as_ref().filter(|_| !parked.order.id_is_token).map(|id| self.mark_of(id)),
                 seen: Vec::new(),
                 miss: None,
                 refusal: None,
@@ -176,7 +190,7 @@ impl Dealer {
         Ok(self.send(
             conv,
             if taking.side == Side::Buy { Verb::Mine } else { Verb::Yours },
-            object! {"quote_seq": quote},
+            object! {"quote_seq": quote, "mark": taking.mark.clone()},
             risk,
         )?)
     }

@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{STAY, STOP, socket_path};
+use super::{RELOAD, STAY, STOP, socket_path};
 use crate::{
     Error,
     api::{Order, Reply},
@@ -112,6 +112,11 @@ impl Connection {
     /// Keeps the handset running even when it is idle.
     pub fn stay(&mut self) -> Result<(), Error> {
         self.call(json!({"method": STAY})).map(drop)
+    }
+
+    /// Stops the handset so that it reads its settings anew. Returns whether it is a service, which starts again by itself.
+    pub fn reload(mut self) -> Result<bool, Error> {
+        self.call(json!({"method": RELOAD})).map(|answer| answer.is_some())
     }
 
     /// Stops the handset, and waits until it has.

@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 
 pub use client::{Connection, Pipeline};
 use serde_json::{Map, Value, json};
-pub use server::serve;
+pub use server::{Ending, serve};
 
 use crate::{
     Error,
     api::{Order, Request},
 };
 
-/// The socket's own methods: one stops the handset, and the other keeps it from stopping when it is idle.
+/// The socket's own methods: they stop the handset, keep it from stopping when it is idle, and stop it for new settings.
 const STOP: &str = "stop";
 const STAY: &str = "stay";
+const RELOAD: &str = "reload";
 
 const SOCKET_FILE: &str = "line.sock";
 

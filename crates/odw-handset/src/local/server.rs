@@ -18,7 +18,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::{SOCKET_FILE, STAY, STOP};
+use super::{RELOAD, SOCKET_FILE, STAY, STOP};
 use crate::{
     Error, Handset,
     api::{Order, Reply},
@@ -28,36 +28,52 @@ const MESSAGE_MAX_BYTES: u64 = 64 * 1024;
 /// A connection is not read while this many of its answers are outstanding.
 const IN_FLIGHT_MAX_REQUESTS: usize = 1024;
 
+/// Why a server ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// For good.
+    Stopped,
+    /// The profile has changed, and its owner is waiting for the handset to be started again.
+    Reload,
+}
+
+/// What clients have asked of the server itself. Each connection holds a copy, so its count is also that of clients.
+#[derive(Default)]
+struct Wishes {
+    stay: AtomicBool,
+    reload: AtomicBool,
+}
+
 /// Listens, and returns the server to run. It ends when the handset stops, when its socket file is removed, or after
-/// `idle` with no client, open line or deadline.
+/// `idle` with no client, open line or deadline. One with no `idle` is a service's, which must heed [`Ending::Reload`].
 pub fn serve(
     handset: Handset,
     folder: &Path,
     idle: Option<Duration>,
-) -> Result<impl Future<Output = ()> + use<>, Error> {
+) -> Result<impl Future<Output = Ending> + use<>, Error> {
     let ((listener, path), marker) = (odw_disk::listen_privately(folder, SOCKET_FILE)?, folder.join("lock"));
     let listener = UnixListener::from_std(listener).map_err(|error| DiskError::at(&path, error))?;
     Ok(async move {
-        // Each connection holds a copy, so its count is also the count of clients.
-        let (stay, mut used_at) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let (wishes, mut used_at) = (Arc::<Wishes>::default(), Instant::now());
         let mut checks = tokio::time::interval(Duration::from_secs(1));
         loop {
             tokio::select! {
-                () = handset.stopped() => return,
+                () = handset.stopped() => break,
                 Ok((stream, _)) = listener.accept() => {
                     used_at = Instant::now();
-                    tokio::spawn(converse(stream, handset.client(), Arc::clone(&stay)));
+                    tokio::spawn(converse(stream, handset.client(), Arc::clone(&wishes), idle.is_none()));
                 }
                 _ = checks.tick() => {
-                    if handset.is_busy() || Arc::strong_count(&stay) > 1 || stay.load(Ordering::Relaxed) {
+                    if handset.is_busy() || Arc::strong_count(&wishes) > 1 || wishes.stay.load(Ordering::Relaxed) {
                         used_at = Instant::now();
                     }
                     if !path.exists() || !marker.exists() || idle.is_some_and(|idle| used_at.elapsed() > idle) {
-                        return handset.stop().await;
+                        break handset.stop().await;
                     }
                 }
             }
         }
+        if wishes.reload.load(Ordering::Relaxed) { Ending::Reload } else { Ending::Stopped }
     })
 }
 
@@ -92,7 +108,7 @@ fn response(id: Option<Value>, result: Result<Reply, Error>) -> String {
     text + "\n"
 }
 
-async fn converse(stream: UnixStream, handset: Handset, stay: Arc<AtomicBool>) {
+async fn converse(stream: UnixStream, handset: Handset, wishes: Arc<Wishes>, is_service: bool) {
     let (reader, mut writer) = stream.into_split();
     let (responses, mut queue) = mpsc::channel::<String>(IN_FLIGHT_MAX_REQUESTS);
     tokio::spawn(async move {
@@ -124,11 +140,16 @@ async fn converse(stream: UnixStream, handset: Handset, stay: Arc<AtomicBool>) {
                     continue;
                 }
             };
-        if method == STOP {
+        if method == RELOAD && is_service {
+            wishes.reload.store(true, Ordering::Relaxed);
+            handset.stop().await;
+            return drop(slot.send(response(id, Ok(Reply::ok("The handset is starting again.")))));
+        }
+        if method == STOP || method == RELOAD {
             return handset.stop().await;
         }
         if method == STAY {
-            stay.store(true, Ordering::Relaxed);
+            wishes.stay.store(true, Ordering::Relaxed);
             slot.send(response(id, Ok(Reply::ok("The handset runs until it is stopped."))));
             continue;
         }

@@ -85,7 +85,8 @@ impl ChainSettings {
             max_gas_price_gwei: if chain_id == 137 { 5_000 } else { 500 },
         };
         if let Some((_, usdc)) = known {
-            settings.allow_token("USDC", usdc).await?;
+            let token = AllowedToken { address: usdc, decimals: markets::USDC_DECIMALS, escrow_limit: None };
+            settings.tokens.insert("USDC".into(), token);
         }
         Ok(settings)
     }
@@ -106,6 +107,12 @@ impl ChainSettings {
         Ok(())
     }
 
+    /// The same with no escrow limits: an agent's policy has one, which is checked before each deal.
+    pub fn for_an_agent(mut self) -> Self {
+        self.tokens.values_mut().for_each(|token| token.escrow_limit = None);
+        self
+    }
+
     /// A client of the provider.
     pub fn provider(&self) -> Result<Rpc, Error> {
         Ok(Rpc::new(self.rpc.clone())?)
@@ -114,6 +121,13 @@ impl ChainSettings {
     /// What sends `wallet`'s transactions, keeping its note in `folder`.
     pub fn sender(&self, rpc: Rpc, wallet: odw_chain::Wallet, folder: &std::path::Path) -> odw_chain::Sender {
         odw_chain::Sender::new(rpc, wallet, self.chain_id, self.max_gas_price_gwei, folder)
+    }
+
+    /// Refuses a provider that does not say which blocks are final, unless we have a depth of our own.
+    pub async fn check_finality(&self) -> Result<(), Error> {
+        let rpc = self.provider()?;
+        let head = rpc.block(At::Latest).await?;
+        Ok(odw_chain::Follower::new(rpc, self.confirmations).final_block(&head).await.map(drop)?)
     }
 
     /// A client of the price service.

@@ -30,7 +30,7 @@ impl Keeper {
                 self.report(Report::Signature(deal.deal_id.clone(), side, signature.clone())).await;
             }
         }
-        let mut sent = Vec::new();
+        let (mut sent, mut is_insisting) = (Vec::new(), false);
         loop {
             let (head, is_clear) = self.look().await?;
             let mut planned = self.review(tid, &head).await;
@@ -42,6 +42,13 @@ impl Keeper {
             }
             let case = self.case(tid);
             if asked.send && case.is_unfunded(&head) {
+                if is_insisting && !case.progress.insisted {
+                    return Err(Error::new(
+                        "chain",
+                        "they used your approval to open another deal that you have signed; run this again to fund this one too",
+                    ));
+                }
+                is_insisting = true;
                 (case.progress.insisted, case.progress.authorised, case.progress.was_authorised) = (true, true, true);
             }
             let summary =

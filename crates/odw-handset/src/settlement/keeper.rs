@@ -274,6 +274,7 @@ impl Keeper {
 
     /// Decides afresh which unfunded deals fit the escrow limit, oldest first, beside all that is put up or insisted on.
     fn weigh(&mut self, head: &Block) {
+        self.recall_spent_consent(head);
         let mut cases: Vec<_> = self.cases.values_mut().collect();
         let is_open_to_choice =
             |case: &Case| case.is_unfunded(head) && !case.progress.insisted && case.unread.is_none();
@@ -291,6 +292,26 @@ impl Keeper {
             if case.is_committed(head) || case.unread.is_some() {
                 *total = with_this;
             }
+        }
+    }
+
+    /// A token's approval names no deal, so the other side can open any that we have signed with it. What a person let
+    /// the keeper put up is then used, and they are asked again.
+    fn recall_spent_consent(&mut self, head: &Block) {
+        let is_unasked = |case: &&mut Case| {
+            case.ticket.needs_signatures()
+                && case.position.funded[case.side as usize]
+                && !case.progress.was_authorised
+                && !case.progress.insisted
+        };
+        let spent: Vec<_> = (self.cases.values_mut().filter(is_unasked))
+            .map(|case| {
+                case.progress.was_authorised = true;
+                case.allowance()
+            })
+            .collect();
+        for case in self.cases.values_mut().filter(|case| spent.contains(&case.allowance()) && case.is_unfunded(head)) {
+            case.progress.insisted = false;
         }
     }
 

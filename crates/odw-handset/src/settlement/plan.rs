@@ -45,6 +45,11 @@ impl Case {
         self.ticket.deposits[self.side as usize]
     }
 
+    /// The contract that may take our deposit, and its token.
+    pub fn allowance(&self) -> (odw_chain::Address, odw_chain::Address) {
+        (self.ticket.contract, self.deposit().token)
+    }
+
     /// Whether our deposit is still to be paid.
     pub fn is_unfunded(&self, head: &Block) -> bool {
         let Position { phase, funded, .. } = self.position;
@@ -112,9 +117,7 @@ impl Keeper {
 
     /// The sum of our deposits that this deal's contract may take in this deal's token, over the deals that `counts`.
     fn sum_for_contract(&self, case: &Case, counts: impl Fn(&Case) -> bool) -> U256 {
-        let alike = |other: &&Case| {
-            (other.ticket.contract, other.deposit().token) == (case.ticket.contract, case.deposit().token)
-        };
+        let alike = |other: &&Case| other.allowance() == case.allowance();
         self.cases.values().filter(alike).filter(|other| counts(other)).map(|other| other.deposit().units).sum()
     }
 

@@ -20,6 +20,9 @@ use crate::{
 /// The keeper steps in when half of a time limit is left, or this much of a long one.
 const GUARD_MAX_SECONDS: u64 = 6 * 3_600;
 
+/// A verifier waits for a file until shortly before its deadline, and we need time to pass one on.
+const TIMELY_SECONDS: u64 = crate::tasks::LAST_CALL_SECONDS + 60;
+
 /// An action that needs a decision, with what it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wish {
@@ -83,6 +86,7 @@ struct Outlook<'a> {
     hire: &'a Hire,
     state: TaskState,
     has_file: bool,
+    file_was_timely: bool,
     /// The worker's part in our last proposal.
     proposed: Option<U256>,
 }
@@ -96,9 +100,9 @@ impl Outlook<'_> {
     }
 
     /// The worker's part that the keeper offers, and settles for. Otherwise a worker could earn half by claiming a file
-    /// that it never hands over.
+    /// that it never hands over, or only once nobody will check it.
     fn fair_split(&self) -> U256 {
-        let is_owed_nothing = self.case.side == Side::Buy && !self.has_file;
+        let is_owed_nothing = self.case.side == Side::Buy && !self.file_was_timely;
         self.proposed.unwrap_or(if is_owed_nothing { U256::ZERO } else { self.hire.ticket.reward / U256::from(2) })
     }
 
@@ -215,7 +219,11 @@ impl Keeper {
             .as_ref()
             .and_then(|guide| odw_chain::units("split", guide.our_proposal?, decimals).ok());
         let proposed = state.proposal.filter(|(by, _)| *by == side).map(|(_, units)| units).or(last.map(U256::from));
-        let outlook = Outlook { case, hire, state, has_file, proposed };
+        let can_be_checked = state.stage == Milestone::Delivered
+            || state.stage == Milestone::Verifying && head.timestamp + TIMELY_SECONDS < deadline;
+        let file_was_timely = case.progress.file_was_timely || has_file && can_be_checked;
+        self.case(case.ticket.tid).progress.file_was_timely = file_was_timely;
+        let outlook = Outlook { case, hire, state, has_file, file_was_timely, proposed };
 
         let mut can_do = open_actions(&state, side, is_late);
         can_do.retain(|action| *action != Action::Verify || side == Side::Buy || !self.clerk.is_an_agents());
@@ -313,6 +321,9 @@ impl Keeper {
     /// Has the clerk take the delivered file in, or hand it to whoever needs it. Returns whether we hold it.
     fn pass_file_on(&self, case: &Case, hire: &Hire) -> Result<bool, Error> {
         let state = case.position.task;
+        if case.side == Side::Buy {
+            self.clerk.expect_files_from([hire.ticket.worker, hire.ticket.verifier]);
+        }
         let Some(hash) = state.deliverable else { return Ok(false) };
         if !self.clerk.has_or_awaits(hash)? {
             return Ok(false);

@@ -19,7 +19,9 @@ use super::{
 use crate::{Error, settlement::ChainSettings};
 
 /// With no file this near its deadline, the verdict is that there is none.
-const LAST_CALL_SECONDS: u64 = 240;
+pub const LAST_CALL_SECONDS: u64 = 240;
+/// A check ends this long before the deadline at the latest, so that its verdict can be mined.
+const REPORT_SECONDS: u64 = 60;
 const CHECKS_MAX_AT_ONCE: usize = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -79,10 +81,14 @@ impl Docket {
         let mut is_clear = sender.is_clear().await?;
         let head = self.rpc.block(At::Latest).await?;
         let mut result = self.follow(&head).await;
-        let mut calls = Vec::new();
+        let (mut jobs, mut calls) = (Vec::new(), Vec::new());
+        // One job's trouble must not hold up another's verdict.
         for job in self.clerk.shelf.all::<Job>()? {
-            // One job's trouble must not hold up another's verdict.
-            result = self.advance(job, &head).await.map(|call| calls.extend(call)).and(result);
+            result = self.read(&job, &head).await.map(|(ticket, state)| jobs.push((job, ticket, state))).and(result);
+        }
+        jobs.sort_by_key(|(.., state)| state.deadline);
+        for (job, ticket, state) in jobs {
+            result = self.advance(job, ticket, state, &head).await.map(|call| calls.extend(call)).and(result);
         }
         calls.sort_by_key(|(due, _)| *due);
         for (_, call) in calls {
@@ -117,10 +123,20 @@ impl Docket {
         Ok(())
     }
 
-    /// The transaction that a job needs, with the time by which it is due.
-    async fn advance(&mut self, mut job: Job, head: &Block) -> Result<Option<(u64, Transaction)>, Error> {
+    async fn read(&self, job: &Job, head: &Block) -> Result<(TaskTicket, TaskState), Error> {
         let ticket = TaskTicket::abi_decode(&job.ticket).map_err(|error| Error::new("chain", error))?;
         let state = TaskState::read(&self.rpc, job.contract, &ticket, At::Number(head.number)).await?;
+        Ok((ticket, state))
+    }
+
+    /// The transaction that a job needs, with the time by which it is due.
+    async fn advance(
+        &mut self,
+        mut job: Job,
+        ticket: TaskTicket,
+        state: TaskState,
+        head: &Block,
+    ) -> Result<Option<(u64, Transaction)>, Error> {
         if state.stage != Milestone::Verifying || head.timestamp > state.deadline {
             self.checks.remove(&job.name).inspect(JoinHandle::abort);
             if !state.owed[2].is_zero() {
@@ -137,6 +153,7 @@ impl Docket {
             }
             return Ok(None);
         }
+        self.clerk.expect_files_from([ticket.hirer, ticket.worker]);
         if job.verdict.is_none() {
             job.verdict = self.check(&job.name, &ticket, &state, head).await?;
             job.verdict.as_ref().map(|_| self.clerk.shelf.put(&job.name, &job)).transpose()?;
@@ -181,7 +198,9 @@ impl Docket {
                 "tid": ticket.tid, "hirer": ticket.hirer, "worker": ticket.worker, "spec": ticket.spec,
                 "deliverable_hash": hash, "deadline": state.deadline,
             });
-            let check = async move { verifier.judge.decide(&params, &content, job, verifier.time_limit).await };
+            let left = (state.deadline - head.timestamp).saturating_sub(REPORT_SECONDS).max(1);
+            let limit = verifier.time_limit.min(std::time::Duration::from_secs(left));
+            let check = async move { verifier.judge.decide(&params, &content, job, limit).await };
             self.checks.insert(name.into(), tokio::spawn(check));
         }
         Ok(None)

@@ -1,10 +1,11 @@
-//! Carrying a delivered file to the hirer and the verifier. A handset takes in only a file whose hash the chain shows
-//! for one of its own tasks, so a stranger can neither fill its disk nor pass off another file.
+//! Carrying a delivered file to the hirer and the verifier. A handset picks such a call up only from a wallet that
+//! shares a task with it, and takes in only a file whose hash the chain shows.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use odw_chain::{B256, keccak256};
+use odw_chain::{Address, B256, keccak256};
+use odw_protocol::PublicKey;
 use serde::{Deserialize, Serialize};
 
 use super::{Clerk, FILE, shelf::Note, talk::Talk};
@@ -24,6 +25,8 @@ const CHAIN_LAG: (u32, Duration) = (400, Duration::from_millis(50));
 #[derive(Default)]
 pub struct Transfers {
     awaited: HashSet<B256>,
+    /// The wallets that share a task with us.
+    senders: HashSet<Address>,
     /// What is on its way to someone, or has reached them.
     going: HashSet<(B256, String)>,
 }
@@ -63,6 +66,22 @@ impl Clerk {
         let awaited = &mut self.transfers.lock().awaited;
         let _ = if is_held { awaited.remove(&hash) } else { awaited.insert(hash) };
         Ok(is_held)
+    }
+
+    pub fn expect_files_from(&self, wallets: [Address; 2]) {
+        self.transfers.lock().senders.extend(wallets);
+    }
+
+    /// Waits until a caller's wallet is one that may bring us a file. Meanwhile its call only rings, and holds no talk.
+    pub(super) async fn await_sender(&self, caller: PublicKey) -> Result<(), Error> {
+        let wallet = self.wallet_of(&caller.to_string()).await?;
+        for _ in 0..CHAIN_LAG.0 {
+            if self.transfers.lock().senders.contains(&wallet) {
+                return Ok(());
+            }
+            tokio::time::sleep(CHAIN_LAG.1).await;
+        }
+        Err(Error::new("unwanted", "no task is shared with this caller"))
     }
 
     /// Sees that `whom` gets a file that we hold. Asking again meanwhile does nothing.

@@ -1,6 +1,9 @@
 //! The hirer's side: asking verifiers for quotes, and hiring with one.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use odw_chain::{Address, QuoteScope, Treasury, command_spec, parse_address};
@@ -88,7 +91,7 @@ fn chosen<'a>(chain: &'a ChainSettings, typed: Option<&str>) -> Result<Vec<(&'a 
 }
 
 impl Clerk {
-    async fn wallet_of(&self, name: &str) -> Result<Address, Error> {
+    pub(super) async fn wallet_of(&self, name: &str) -> Result<Address, Error> {
         let unlinked = || Error::new("no_link", format!("{name} has linked no wallet, so it could not be paid"));
         Ok(parse_address(&self.dealer(name).await?.wallet.ok_or_else(unlinked)?)?)
     }
@@ -243,7 +246,7 @@ impl Clerk {
         }
     }
 
-    pub(super) async fn hire(self: &Arc<Self>, asked: TaskHire) -> Result<Reply, Error> {
+    pub(super) async fn hire(self: &Arc<Self>, asked: TaskHire, asker: &Weak<()>) -> Result<Reply, Error> {
         let offer = match self.offer_for(&asked).await? {
             Ok(offer) => offer,
             Err(reply) => return Ok(reply),
@@ -260,7 +263,7 @@ impl Clerk {
             Arc::clone(turns.entry(offer.id()).or_default())
         };
         let _turn = turn.lock().await;
-        let mut reply = self.haggle(&asked, Offer { is_spent: false, ..offer.clone() }).await?;
+        let mut reply = self.haggle(&asked, Offer { is_spent: false, ..offer.clone() }, asker).await?;
         if let Some(deal) = &reply.deal {
             self.shelf.put(&offer.id(), &Offer { is_spent: true, ..offer })?;
             if let Ok(standing) = self.ask(TaskAct { tid: deal.deal_id.clone(), ..TaskAct::default() }).await
@@ -272,7 +275,7 @@ impl Clerk {
         Ok(reply)
     }
 
-    async fn haggle(&self, asked: &TaskHire, offer: Offer) -> Result<Reply, Error> {
+    async fn haggle(&self, asked: &TaskHire, offer: Offer, asker: &Weak<()>) -> Result<Reply, Error> {
         let chain = required(self.settings.chain.as_ref())?;
         let symbol = chain.token_at(parse_address(&offer.scope.token.address)?).map_or("?", |(symbol, _)| symbol);
         let stated = [
@@ -292,6 +295,9 @@ impl Clerk {
             let message =
                 format!("NO DEAL yet: {} has shown no price. The line stays open, so repeat this later.", line.with);
             return Ok(Reply { line: called.line, ..Reply::not(Outcome::NoDeal, "no_quote", message) });
+        }
+        if asker.strong_count() == 0 {
+            return Err(Error::new("cancelled", "nobody waits for this hire, so no price was taken"));
         }
         let mut mine = Mine::new(line.conv, one, asked.max_reward);
         mine.take.wait = Some(Span(0));

@@ -40,12 +40,14 @@ impl Pattern {
     }
 }
 
-/// Who decides. Exit status 0 passes the work, 1 fails it, and anything else is inconclusive.
+/// Who decides. Exit status 0 passes the work, one other fails it, and anything else is inconclusive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Judge {
-    /// The agreed command itself, with the file on its standard input and as `deliverable` in an empty folder.
+    /// The agreed command itself, with the file on its standard input and as `deliverable` in an empty folder. It
+    /// fails the work with 1.
     Command,
-    /// The operator's shell command, with the job as JSON on its standard input.
+    /// The operator's shell command, with the job as JSON on its standard input. It fails the work with 10, since 1 is
+    /// also how a program that crashes ends.
     Outside(String),
 }
 
@@ -63,9 +65,10 @@ impl Drop for Group {
 
 impl Judge {
     pub(super) async fn decide(&self, params: &str, content: &[u8], job: Value, limit: Duration) -> Verdict {
+        let fails = if *self == Self::Command { 1 } else { 10 };
         let (result, reason) = match tokio::time::timeout(limit, self.run(params, content, job)).await {
             Ok(Ok(Some(0))) => (1, "The check passed"),
-            Ok(Ok(Some(1))) => (-1, "The check failed"),
+            Ok(Ok(Some(status))) if status == fails => (-1, "The check failed"),
             Ok(Ok(_)) => (0, "The check gave no answer"),
             Ok(Err(error)) => {
                 tracing::warn!("a check could not be run: {}", error.kind());

@@ -12,9 +12,13 @@ mod quoting;
 mod shelf;
 mod talk;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
 
-pub(crate) use docket::Docket;
+pub(crate) use docket::{Docket, LAST_CALL_SECONDS};
 pub use files::FILE_MAX_BYTES;
 pub(crate) use hiring::Offer;
 pub use hiring::spec_named;
@@ -72,10 +76,11 @@ impl Clerk {
         self.settings.agent.is_some()
     }
 
-    pub async fn carry_out(self: Arc<Self>, request: Request) -> Result<Reply, Error> {
+    /// `asker` lives for as long as the client that asked.
+    pub async fn carry_out(self: Arc<Self>, request: Request, asker: Weak<()>) -> Result<Reply, Error> {
         match request {
             Request::RequestSign(asked) => self.request_sign(&asked).await,
-            Request::TaskHire(asked) => self.hire(asked).await,
+            Request::TaskHire(asked) => self.hire(asked, &asker).await,
             request => self.use_market(request).await,
         }
     }

@@ -6,7 +6,7 @@ use odw_protocol::{ConvId, PublicKey};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
-use super::{Clerk, FILE, SIGN};
+use super::{Clerk, SIGN};
 use crate::{
     Error,
     api::{Call, Chat, Close, Event, Happening, Outcome, Pickup, Request, Span},
@@ -19,8 +19,14 @@ const UNREAD_MAX_MESSAGES: usize = 256;
 const TALKS_MAX: usize = 256;
 const TALKS_MAX_PER_PEER: usize = 8;
 
-/// A talk's peer and queue. The queue's far end waits here until whoever rang learns the line's id.
-type Plug = (PublicKey, mpsc::Sender<Box<Event>>, Option<mpsc::Receiver<Box<Event>>>);
+struct Plug {
+    peer: PublicKey,
+    /// Whether it is a call for a verifier's quote, which anyone may make.
+    is_public: bool,
+    queue: mpsc::Sender<Box<Event>>,
+    /// The queue's far end, until whoever rang learns the line's id.
+    unclaimed: Option<mpsc::Receiver<Box<Event>>>,
+}
 
 /// The open talks.
 #[derive(Default)]
@@ -56,39 +62,50 @@ impl Clerk {
         let (conv, peer, talks) = (event.conv, event.counterparty, &mut self.switchboard.lock().0);
         if event.kind != Happening::Ring {
             let is_over = matches!(event.kind, Happening::Closed | Happening::Missed);
-            if let Some((_, queue, _)) = talks.get(&conv).filter(|_| !event.ours) {
-                let _ = queue.try_send(event);
+            if let Some(plug) = talks.get(&conv).filter(|_| !event.ours) {
+                let _ = plug.queue.try_send(event);
             }
-            if is_over && talks.get(&conv).is_some_and(|(_, _, unclaimed)| unclaimed.is_some()) {
+            if is_over && talks.get(&conv).is_some_and(|plug| plug.unclaimed.is_some()) {
                 talks.remove(&conv);
             }
             return;
         }
-        let (queue, heard) = mpsc::channel(UNREAD_MAX_MESSAGES);
         if event.ours {
-            talks.insert(conv, (peer, queue, Some(heard)));
+            let (queue, heard) = mpsc::channel(UNREAD_MAX_MESSAGES);
+            talks.insert(conv, Plug { peer, is_public: false, queue, unclaimed: Some(heard) });
             return;
         }
-        let service = event.instrument.as_ref().map_or("", |name| name.as_str());
-        let has_room =
-            talks.len() < TALKS_MAX && talks.values().filter(|(with, ..)| *with == peer).count() < TALKS_MAX_PER_PEER;
-        let is_sign = service == SIGN;
-        if !has_room || !(is_sign && self.verifier.is_some() || service == FILE && self.settings.chain.is_some()) {
+        let is_sign = event.instrument.as_ref().is_some_and(|name| name.as_str() == SIGN);
+        let is_served = if is_sign { self.verifier.is_some() } else { self.settings.chain.is_some() };
+        if !is_served {
             return self.hang_up(conv);
         }
-        talks.insert(conv, (peer, queue, None));
-        let mut talk = Talk { clerk: Arc::clone(self), conv, heard };
+        let clerk = Arc::clone(self);
         tokio::spawn(async move {
-            let clerk = Arc::clone(&talk.clerk);
+            let mut talk = clerk.admit(conv, peer, is_sign).await.inspect_err(|_| clerk.hang_up(conv))?;
             clerk.ask(Pickup::new(conv)).await?;
             if is_sign { clerk.give_quote(&mut talk, peer).await } else { clerk.take_file(&mut talk).await }
         });
     }
 
+    /// Strangers can use up only the room for public calls, so they cannot keep a file from its verifier.
+    async fn admit(self: &Arc<Self>, conv: ConvId, peer: PublicKey, is_public: bool) -> Result<Talk, Error> {
+        if !is_public {
+            self.await_sender(peer).await?;
+        }
+        let (talks, (queue, heard)) = (&mut self.switchboard.lock().0, mpsc::channel(UNREAD_MAX_MESSAGES));
+        let alike = talks.values().filter(|plug| plug.is_public == is_public);
+        if alike.clone().count() >= TALKS_MAX || alike.filter(|plug| plug.peer == peer).count() >= TALKS_MAX_PER_PEER {
+            return Err(Error::new("busy", "too many talks are open"));
+        }
+        talks.insert(conv, Plug { peer, is_public, queue, unclaimed: None });
+        Ok(Talk { clerk: Arc::clone(self), conv, heard })
+    }
+
     /// Rings another handset, and waits this long for it to pick up.
     pub(super) async fn ring(self: &Arc<Self>, whom: &str, service: &str, patience: Duration) -> Result<Talk, Error> {
         let reply = self.ask(Call { sealed: true, wait: Some(Span(0)), ..Call::new(whom, service.parse()?) }).await?;
-        let claim = |conv| Some((conv, self.switchboard.lock().0.get_mut(&conv)?.2.take()?));
+        let claim = |conv| Some((conv, self.switchboard.lock().0.get_mut(&conv)?.unclaimed.take()?));
         let hung_up = || silent("it does not take such calls");
         let (conv, heard) =
             reply.line.ok_or_else(|| silent(&reply.message)).and_then(|line| claim(line.conv).ok_or_else(hung_up))?;
@@ -105,6 +122,10 @@ impl Talk {
         loop {
             match self.heard.recv().await {
                 Some(event) if event.kind == kind => return Ok(event),
+                // No handset says such things here, and each would be stored.
+                Some(event) if matches!(event.kind, Happening::Quote | Happening::Checking) => {
+                    return Err(silent("it made no sense"));
+                }
                 Some(event) if !matches!(event.kind, Happening::Closed | Happening::Missed) => {}
                 _ => return Err(silent("it hung up")),
             }
