@@ -170,6 +170,15 @@ class Database:
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return query(self.url, sql)
 
+    def loosen_clock(self) -> None:
+        """From now on its clock is ahead by what the table `shift` says."""
+        self.run(
+            """CREATE TABLE public.shift AS SELECT interval '0' AS ahead;
+            ALTER FUNCTION pg_catalog.clock_timestamp RENAME TO true_time;
+            CREATE FUNCTION pg_catalog.clock_timestamp() RETURNS timestamptz LANGUAGE sql
+                AS 'SELECT true_time() + ahead FROM public.shift'"""
+        )
+
     def cut_off_leader(self) -> None:
         """Ends the session by which the oldest node shows that it is alive."""
         alive = "pg_locks JOIN pg_database ON database = oid WHERE objsubid = 2 AND datname = current_database()"

@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from client import Relay
+from client import Relay, now
+from client.carrier import Carrier
 from client.chain import eventually
 from client.cluster import Cluster
 from client.encoding import canonical, kind
@@ -216,3 +217,16 @@ async def test_a_backup_that_cannot_be_written_is_checked_and_restored(home, tmp
         for args in ("check", "--data", "backup"), ("restore", "backup", "--data", "restored"):
             run = subprocess.run([odw, "relay", *args], cwd=folder, env=home.env, capture_output=True, **user)
             assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("has_backup", [True, False])
+async def test_a_restore_is_dated_by_the_databases_clock(database, home, tmp_path, has_backup):
+    database.loosen_clock()
+    database.run("UPDATE shift SET ahead = '100 s'")
+    async with Relay(tmp_path, stores=("--journal", database.url)) as relay:
+        carrier = Carrier(relay, home)
+        backup = await carrier.back_up()
+        lost_at = now() + 100_000
+        carrier.lose("journal", "record")
+        await (carrier.restore(backup) if has_backup else relay.restart())
+        assert (await relay.read("/status"))["restored_at"] > lost_at

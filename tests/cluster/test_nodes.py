@@ -118,12 +118,7 @@ async def test_a_second_node_gives_no_second_allowance(nodes, across):
 
 
 async def test_a_ring_times_out_once_by_the_databases_clock(database, cluster):
-    database.run(
-        """CREATE TABLE public.shift AS SELECT interval '0' AS ahead;
-        ALTER FUNCTION pg_catalog.clock_timestamp RENAME TO true_time;
-        CREATE FUNCTION pg_catalog.clock_timestamp() RETURNS timestamptz LANGUAGE sql
-            AS 'SELECT true_time() + ahead FROM public.shift'"""
-    )
+    database.loosen_clock()
     caller, callee = [await node.desk() for node in await cluster.grow(2)]
     conv = await caller.ring(callee)
     await callee.hears("CALL")

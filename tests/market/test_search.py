@@ -129,6 +129,15 @@ async def test_a_huge_body_is_refused(market):
     assert (status, answer["code"]) == (413, "too_large")
 
 
+async def test_an_accent_matches_however_it_was_typed(market):
+    await market.join("Aurum", "Sells bullion bars.")
+    await market.join("Rusty", "Fixes compiler errors.")
+    member = await market.join("Ann", "Writes your r\u00e9sum\u00e9.")
+    for query in "r\u00e9sum\u00e9", "re\u0301sume\u0301", "RESUME":
+        found = await member.search("trader", query)
+        assert names(found)[0] == "Ann" and found[0]["score"]["keyword"] > 0, query
+
+
 async def test_a_query_is_never_read_as_syntax(market):
     member = await market.join("Ann", 'Sells "gold"; DROP TABLE listing; -- \0 NEAR(')
     for query in (

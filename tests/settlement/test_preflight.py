@@ -24,6 +24,14 @@ async def test_a_provider_of_another_chain(provider, anna, party, refused):
     assert "serves chain 1, not chain 31337" in await refused()
 
 
+async def test_a_provider_cannot_misstate_the_decimals_of_usdc(provider, relay, home):
+    provider.answers["eth_chainId"] = {"result": hex(8453)}
+    provider.answers["eth_call"] = {"result": f"0x{18:064x}"}
+    carl = await home.init("CARL", relay.url)
+    run = await carl.run("chain", "set", "--rpc", provider.url)
+    assert "USDC is 0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913, with 6 decimals" in run.out, run
+
+
 async def test_too_little_gas(chain, anna, party, refused):
     await chain.give_gas(anna.address, 1)
     assert "too little for gas" in await refused()

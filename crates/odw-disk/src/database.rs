@@ -222,3 +222,23 @@ impl<T: DeserializeOwned> FromSql for JsonColumn<T> {
         serde_json::from_str(value.as_str()?).map(Self).map_err(|_| FromSqlError::Other("damaged JSON".into()))
     }
 }
+
+#[cfg(test)]
+#[allow(clippy::unwrap_used, reason = "tests")]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_that_grew_large_shrinks_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let format = Format { name: "test", id: *b"TEST", migrations: &["CREATE TABLE item (bytes BLOB)"] };
+        let database = Database::open(&folder.path().join("test.db"), &format).unwrap();
+        let log_after = |bytes: u32| {
+            database.write("INSERT INTO item VALUES (zeroblob(?1))", [bytes]).unwrap();
+            database.commit().unwrap();
+            folder.path().join("test.db-wal").metadata().unwrap().len()
+        };
+        assert!(log_after(LOG_KEPT_BYTES + 1) > LOG_KEPT_BYTES.into());
+        assert!(log_after(1) <= LOG_KEPT_BYTES.into());
+    }
+}

@@ -3,7 +3,6 @@
 //! Each needs the operator's key in hand, so each asks for the passphrase. A running handset does none of them for a
 //! client of its socket.
 
-use crate::dealer::Wards;
 use std::path::{Path, PathBuf};
 
 use odw_chain::Wallet;
@@ -16,6 +15,7 @@ use odw_protocol::{
 use crate::{
     Error, Profile, Settings,
     chores::Errands,
+    dealer::Wards,
     policy::{Decision, Limits, Papers, Policy, posture},
     profile::AgentSettings,
     relay_client::RelayClient,

@@ -211,7 +211,7 @@ impl Relay {
         let joining =
             matches!(config.storage.journal, Place::Server(_)).then(|| joining(&mut config, sequencer.clone()));
         let ((mut journal, key), progress) = (config.storage.open((config.clock)())?, Arc::default());
-        journal.publish_tariff(&config.tariff, (config.clock)()).and_then(|()| journal.commit())?;
+        journal.publish_tariff(&config.tariff, journal.time((config.clock)())?).and_then(|()| journal.commit())?;
         let (relay_pk, controls) = (key.public(), admin::listen(&config.storage.data)?);
         let exchange = Exchange::recover(journal, key, &config, Arc::clone(&progress), joining)?;
         let (shipper, metrics) =

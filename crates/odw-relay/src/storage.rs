@@ -110,7 +110,7 @@ impl Storage {
                 "the key has been used, and {} is empty, so this start is published as a restore",
                 self.journal
             );
-            journal.declare_restore(&key, now)?;
+            journal.declare_restore(&key, journal.time(now)?)?;
         }
         Ok((journal, key))
     }

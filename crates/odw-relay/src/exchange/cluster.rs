@@ -23,6 +23,7 @@ use crate::{
 /// A node that has not read a bulletin by this age has long since lost its connection.
 const BULLETIN_LASTS_MS: Millis = 30_000;
 const REJOIN_EVERY_MS: Millis = 200;
+const DATABASE_TIME: &str = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)";
 /// Each live node holds the advisory lock with this number and its own.
 const ALIVE: u64 = 0x4f44_574e;
 
@@ -101,6 +102,14 @@ pub fn live_nodes(journal: &odw_sql::Sql) -> Result<BTreeSet<NodeId>, DiskError>
     let sql = "SELECT CAST(objid AS BIGINT) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
                AND CAST(classid AS BIGINT) = ?1 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     journal.rows(sql, values![ALIVE], |row| row.get(0)).map(BTreeSet::from_iter)
+}
+
+impl Journal {
+    /// Relay time, for one who is not yet a node. It is the database's if that is shared, and otherwise our `own`.
+    pub fn time(&self, own: Millis) -> Result<Millis, DiskError> {
+        let shared = if self.db.is_shared() { self.db.value(&format!("SELECT {DATABASE_TIME}"), &[])? } else { None };
+        Ok(shared.unwrap_or(own))
+    }
 }
 
 impl Exchange {
@@ -195,8 +204,9 @@ impl Exchange {
         if decides {
             self.journal.db.begin()?;
         }
-        let sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT), id, at, bulletin
-                   FROM (SELECT 1) AS one LEFT JOIN bulletin ON id > ?1 ORDER BY id";
+        let sql = &format!(
+            "SELECT {DATABASE_TIME}, id, at, bulletin FROM (SELECT 1) AS one LEFT JOIN bulletin ON id > ?1 ORDER BY id"
+        );
         let rows = self.journal.db.rows(sql, values![cluster.read], |row| {
             let bulletin =
                 row.get::<Option<u64>>(1)?.map(|id| Ok::<_, DiskError>((id, row.get(2)?, row.json::<Bulletin>(3)?)));

@@ -95,7 +95,7 @@ pub fn restore(storage: &Storage, backup: Option<&Path>, watch: Watch<'_>) -> Re
     let documents = exchange.replay_registry(&record)?;
     let adopted = exchange.adopt_conversations(&record, &frames)?;
 
-    let at = (config.clock)().max(exchange.restored_at().unwrap_or(0)) + 1;
+    let at = exchange.journal().time((config.clock)())?.max(exchange.restored_at().unwrap_or(0)) + 1;
     let floor = journal::floor_at(at);
     let journal = exchange.journal();
     journal.restart_log_at(floor)?;
