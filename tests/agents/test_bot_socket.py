@@ -99,7 +99,7 @@ async def test_the_manual_lists_every_method_and_parameter(ada, anna, exchange):
         return set(re.findall(r"`(\w+)`", message.partition("expected")[2]))
 
     methods = await expected("no_such")
-    assert set(manual) == methods | {"stay", "stop"}
+    assert set(manual) == methods | {"reload", "stay", "stop"}
     # The handset lists no names for `deals`, and it has no tool, so its command's help stands in.
     flags = set(re.findall(r"^ +--([\w-]+)", (await anna.run("deals", "--help")).out, re.M)) - {"as", "json", "id"}
     assert manual["deals"] == {"tid"} | {flag.replace("-", "_") for flag in flags} - {"csv"}

@@ -122,7 +122,7 @@ async def test_whatever_widens_an_agents_powers_needs_the_passphrase(anna, locke
 
 
 @pytest.mark.parametrize("is_reached", [True, False])
-async def test_a_locked_halt_holds_for_an_agent_elsewhere(anna, locked, hire, bot, tmp_path, is_reached):
+async def test_a_locked_halt_holds_for_an_agent_elsewhere(relay, anna, locked, hire, bot, tmp_path, is_reached):
     anna.env = LOCKED
     far = await hire("far", home=tmp_path / "far")
     conv = await far.ring(bot)
@@ -134,5 +134,8 @@ async def test_a_locked_halt_holds_for_an_agent_elsewhere(anna, locked, hire, bo
     anna.env = LOCKED
     await anna("line", "start")
     await eventually(lambda: far.offer(conv), lambda reply: reply.get("code") == "halted")
+    await eventually(lambda: relay.read(f"/pub/directory?pk={far.pk}"), lambda page: page["rows"][0]["halted"])
     await anna("halt", "--lift")
+    await anna("line", "stop")
+    await anna.status()
     assert await freed(far, conv)

@@ -1,11 +1,12 @@
 """A restore from an old backup, or from the record alone, never forks the notary."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
-from client import Key, Relay, canonical, deal, firm, new_conv, now, verify
-from client.agent import GRANT, Agent, AgentHome, flags
+from client import Key, Profile, Relay, canonical, deal, firm, new_conv, now, verify
+from client.agent import GRANT, Agent, AgentHome, flags, hired
 from client.carrier import eventually
 
 pytestmark = pytest.mark.parametrize("stores", ["sqlite", "postgres"], indirect=True)
@@ -26,7 +27,7 @@ async def recovered(profile):
 
 
 def halt(operator, agent, halted, **fields):
-    return operator.key.document("halt1", agent_pk=agent.pk, halted=halted, **fields)
+    return operator.key.document("halt1", agent_pk=agent.pk, halted=halted, **operator.restore | fields)
 
 
 async def test_no_seq_is_given_twice_and_the_restore_is_published(relay, carrier):
@@ -72,18 +73,23 @@ async def test_no_seq_is_given_twice_and_the_restore_is_published(relay, carrier
     assert restored["closed"] == 1
 
 
-async def test_a_call_or_a_lift_that_was_dated_ahead_is_not_taken_again(relay, carrier):
+@pytest.mark.parametrize("lead_ms", [5_000, 299_000])
+async def test_a_call_or_a_lift_that_was_dated_ahead_is_not_taken_again(relay, carrier, lead_ms):
     taker, maker = await relay.desk(), await relay.desk()
     agent = await relay.agent(taker)
     backup = await carrier.back_up()
-    dated = now() + 200_000
+    dated = now() + lead_ms
     call = taker.frame(new_conv(), "CALL", {"callee": maker.pk, "instrument": "XAU-USD"}, ts=dated)
     lift = halt(taker, agent, False, ts=dated)
     assert (await taker.submit(call))["seq"] == 1
     await relay.register(lift)
     carrier.lose()
-    assert (await carrier.restore(backup))["at"] < dated
+    await carrier.restore(backup)
+    if lead_ms < 10_000:
+        await asyncio.sleep((dated - now()) / 1000)
     await taker.refused_frame("clock_skew", call)
+    stale = {"callee": maker.pk, "instrument": "XAU-USD", "restored_at": 1}
+    assert "restored_at" in (await taker.refused("clock_skew", new_conv(), "CALL", stale))["error"]
     await relay.register(lift, refused="clock_skew")
     await relay.register(halt(taker, agent, True, ts=dated))
     await taker.say(await taker.talk_to(maker), "CHAT", {"text": "other frames may be dated ahead"}, ts=dated)
@@ -108,7 +114,7 @@ async def test_a_receipt_bars_the_id_of_a_lost_conversation_for_good(relay, carr
     await relay.restart(taker, maker)
     call = {"callee": maker.pk, "instrument": "XAU-USD"}
     await taker.refused("conv_exists", lost, "CALL", call)
-    await taker.say(free, "CALL", call)
+    await taker.say(free, "CALL", call | taker.restore)
 
 
 async def test_a_handset_bars_the_ids_of_its_lost_lines_though_they_had_closed(relay, carrier, home):
@@ -130,6 +136,9 @@ async def test_a_used_key_with_empty_stores_is_published_as_a_restore(relay, car
     taker, maker, conv = await relay.pair()
     call = (await relay.transcript(conv, taker.key))[0]
     (cursor,) = (row["cursor"] for row in await rows(relay, "/pub/inbox", maker.key))
+    await deal(taker, maker, conv)
+    await relay.shipped()
+    (printed,) = await rows(relay, "/pub/tape")
     assert "restored_at" not in await relay.read("/status")
     carrier.lose("journal", "record")
     await relay.restart(taker, maker)
@@ -140,6 +149,9 @@ async def test_a_used_key_with_empty_stores_is_published_as_a_restore(relay, car
     await taker.refused_frame("clock_skew", {field: call[field] for field in ("pk", "sig", "body")})
     new = await taker.talk_to(maker)
     assert [row["conv"] for row in await rows(relay, f"/pub/inbox?after={cursor}", maker.key)] == [new]
+    tid = await deal(taker, maker, new)
+    await relay.shipped()
+    assert [row["tid"] for row in await rows(relay, f"/pub/tape?after={printed['cursor']}")] == [tid]
     await relay.restart(taker, maker)
     assert await rows(relay, "/pub/revocations") == [notice]
     await relay.shipped()
@@ -317,3 +329,35 @@ async def test_a_desk_and_its_agent_post_again_what_the_backup_lacks(relay, carr
         for profile in (gold, agent):
             await eventually(lambda profile=profile: recovered(profile))
         assert await directory() == before
+
+
+async def test_a_revoked_mandate_stays_revoked_though_it_was_renewed(relay, carrier, home):
+    anna = await home.init("ANNA", relay.url)
+    ada = await anna("agent", "new", "ada", *flags(**GRANT))
+    backup = await carrier.back_up()
+    await anna("agent", "revoke", "ada")
+    await anna("agent", "renew", "ada", "--per-deal", "1k")
+    carrier.lose()
+    await carrier.restore(backup)
+    await eventually(lambda: recovered(anna))
+    assert (await rows(relay, f"/pub/directory?pk={ada['pk']}"))[0]["revoked"]
+
+
+async def test_an_old_key_backup_revokes_no_later_mandate(relay, carrier, home, tmp_path):
+    anna = await home.init("ANNA", relay.url)
+    backup = await carrier.back_up()
+    carrier.lose()
+    await carrier.restore(backup)
+    async with hired(anna, "ada") as ada:
+        await ada.status()
+        await anna("agent", "revoke", "ada")
+        copy = Profile(home, "COPY")
+        anna.env = copy.env = {"ODW_PASSPHRASE": "correct horse"}
+        await anna("key", "backup", tmp_path / "keys")
+        await anna("agent", "renew", "ada")
+        await eventually(lambda: listing(relay, ada), lambda row: not row["revoked"])
+        await anna("line", "stop")
+        await copy("key", "restore", tmp_path / "keys")
+        await copy.status()
+        await eventually(lambda: recovered(copy))
+        assert not (await listing(relay, ada))["revoked"]

@@ -127,8 +127,13 @@ class Line:
 
     async def ring(self, callee: Line | Key, **fields: Any) -> str:
         conv = new_conv()
-        await self.say(conv, "CALL", {"callee": callee.pk, "instrument": "XAU-USD"} | fields)
+        await self.say(conv, "CALL", {"callee": callee.pk, "instrument": "XAU-USD"} | self.restore | fields)
         return conv
+
+    @property
+    def restore(self) -> Json:
+        """The field by which a CALL or a lift names the relay's last restore, if it has had one."""
+        return {"restored_at": json.loads(self.welcome["restored"])["ts"]} if "restored" in self.welcome else {}
 
     async def talk_to(self, callee: Line, **fields: Any) -> str:
         conv = await self.ring(callee, **fields)

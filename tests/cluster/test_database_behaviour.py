@@ -80,6 +80,7 @@ async def test_a_hit_whose_sync_failed_is_not_both_refused_and_stored(tmp_path, 
 
 async def test_a_commit_that_no_standby_has_is_not_acknowledged(postgres, tmp_path):
     database = postgres.create()
+    database.run(f"ALTER DATABASE {database.name} SET client_min_messages = error")
     async with Relay(tmp_path, stores=("--journal", database.url)) as relay:
         taker, _, conv = await relay.pair()
         database.run("ALTER SYSTEM SET synchronous_standby_names = 'absent'; SELECT pg_reload_conf()")

@@ -67,6 +67,16 @@ async def test_agents_come_back_with_their_desk(home, anna, hire, backup, tmp_pa
         assert (home.path / "new.agents/ada/default" / name).read_bytes() == (ada.folder / name).read_bytes()
 
 
+async def test_a_link_to_a_home_that_has_gone_stops_no_restore(anna, backup, tmp_path):
+    await anna("agent", "new", "far", "--instrument", "*", "--per-deal", 1, "--home", tmp_path / "far")
+    await key(anna, "backup", backup)
+    await anna.kill()
+    for folder in anna.folder, tmp_path / "far":
+        shutil.rmtree(folder)
+    assert (await key(anna, "restore", backup))["outcome"] == "ok"
+    assert (anna.folder.with_suffix(".agents") / "far/default/key.json").exists()
+
+
 @pytest.mark.parametrize("flags", [(), ("--sealed",)], ids=["clear", "sealed"])
 async def test_a_restored_profile_deals_no_second_time_under_an_id(home, anna, gold, backup, flags):
     await key(anna, "backup", backup)

@@ -1,11 +1,16 @@
 """What a hirer, a worker and a verifier are spared without asking."""
 
 import asyncio
+import json
+from pathlib import Path
 
 import pytest
 from client import eventually
 from client.chain import START
+from client.chain_party import link
+from client.encoding import kind
 from client.hiring import BAD, CHECK, FEE, GOOD, REWARD, units
+from eth_account import Account
 
 GUARD_S = 6 * 3600
 
@@ -93,3 +98,61 @@ async def test_a_verifier_that_the_desk_disallows_is_disallowed_for_its_agents(e
     await operator("agent", "revoke", "ada")
     await operator("chain", "set", "--max-gas-price", 300)
     (tmp_path / "moved").rename(tmp_path / "elsewhere")
+
+
+async def test_new_settings_pass_over_agents_that_are_revoked_or_on_another_chain(operator):
+    homes = {}
+    for handle in "fired", "abroad", "loyal":
+        made = await operator("agent", "new", handle, "--instrument", "*", "--per-deal", 1)
+        homes[handle] = Path(made["home"], "default/profile.json")
+    await operator("agent", "revoke", "fired")
+    abroad = json.loads(homes["abroad"].read_text())
+    abroad["chain"]["chain_id"] = 8453
+    homes["abroad"].write_text(json.dumps(abroad))
+    assert sorted((await operator("chain", "set", "--hermes-key", "rotated"))["agents_left"]) == ["abroad", "fired"]
+    assert [handle for handle, file in homes.items() if "rotated" in file.read_text()] == ["loyal"]
+
+
+async def test_a_provider_that_lags_does_not_make_a_delivery_look_refused(desks, chain):
+    provider, worker = await chain.provider(), desks.worker.profile
+    deal = await desks.started()
+    await worker("chain", "set", "--rpc", provider.url)
+    provider.answers["eth_getBlockByNumber"] = {"result": await chain.rpc("eth_getBlockByNumber", "latest", False)}
+    delivering = worker.begin("task", "act", deal.tid, "deliver", "--text", GOOD)
+    await deal.reaches("WAITING_CONFIRM")
+    await asyncio.sleep(0.5)
+    provider.answers.clear()
+    assert (await delivering).reply["outcome"] == "ok"
+
+
+async def test_one_wallet_cannot_fill_a_verifiers_lines_from_many_keys(desks, relay):
+    deal, folder, calls = await desks.delivered(BAD), desks.hirer.profile.folder, []
+    await desks.hirer.act(deal, "verify")
+    await deal.reason()
+    keystore, password = ((folder / name).read_text() for name in ("wallet.json", "wallet.password"))
+    wallet = Account.from_key(Account.decrypt(keystore, password))
+    for _ in range(10):
+        alias = await relay.desk()
+        await relay.register(link(alias.key, wallet))
+        greeting = {"instrument": "ODW-FILE", "sealed": True, "x25519_pk": alias.key.x25519_pk}
+        await alias.ring(desks.judge.key, **greeting)
+        calls.append(kind(await alias.until(lambda m: m["op"] == "frame" and m["pk"] == desks.judge.pk)))
+    assert "PICKUP" in calls and calls.count("PICKUP") <= 8
+
+
+async def test_a_lapsed_heartbeat_says_nothing_on_a_line_to_a_verifier(employ, operator, party):
+    await operator("chain", "set", "--verifier", f"BOT={party.address}")
+    ada, bot = (await employ("ada")).profile, party.line
+    dealing, asking, heard = await ada.ring(bot, instrument="TASK-USDC"), [], []
+    await operator.kill()
+    # Such a line lasts a few seconds, so they overlap until the heartbeat has lapsed.
+    while not any(kind(frame) == "CHECKING" for frame in heard):
+        assert len(asking) < 20
+        asking.append(asyncio.create_task(ada.ask("request_sign", worker="JUDGE", params=CHECK)))
+        await asyncio.sleep(1.5)
+        heard += (frames := await bot.drain("frame"))
+        for call in (frame for frame in frames if "ODW-SIGN" in frame["body"]):
+            await bot.ws.send_json(bot.frame(call["conv"], "PICKUP", {"x25519_pk": bot.key.x25519_pk}))
+    await asyncio.gather(*asking)
+    heard += await bot.drain("frame")
+    assert [frame["conv"] for frame in heard if kind(frame) == "CHECKING"] == [dealing]

@@ -20,7 +20,7 @@ const VERSION: u32 = 1;
 /// The settings come last, since a folder that has them counts as a profile.
 const FILES: [&str; 4] = [KEY_FILE, KEYSTORE_FILE, PASSWORD_FILE, SETTINGS_FILE];
 /// What only the ledger knows: a desk's agents, an agent's own later papers, what stops either, and a relay's fault.
-const FACTS: [&str; 6] = ["agents", "agents_stops", "posture", "papers", "stops", "fault"];
+const FACTS: [&str; 7] = ["agents", "agents_replaced", "agents_stops", "posture", "papers", "stops", "fault"];
 
 #[derive(Serialize, Deserialize)]
 struct Backup {
@@ -89,7 +89,7 @@ impl Profile {
         }
         for (handle, agent) in &backup.agents {
             check_code("handle", handle).map_err(|error| Error::new("bad_backup", error))?;
-            let home = Operator::home_of(folder, handle).join(AGENT_PROFILE);
+            let home = Operator::usable_home_of(folder, handle).join(AGENT_PROFILE);
             // One that has outlived its desk knows more than the backup does.
             if Self::open(&home).is_err() {
                 Self::unpack(&home, agent)?;

@@ -85,10 +85,7 @@ impl Errands {
                 for nonce in
                     in_force.filter(|nonce| *nonce != papers.mandate.nonce).into_iter().chain([papers.mandate.nonce])
                 {
-                    self.register_now("revoke", |ts| {
-                        Revoke { operator_pk: key.public(), mandate_nonce: nonce.clone(), ts }.sign(key)
-                    })
-                    .await?;
+                    self.revoke(&nonce).await?;
                 }
                 format!(
                     "The mandate of {} is revoked, and that is published. `odw agent renew` gives it a new one.",
@@ -105,6 +102,14 @@ impl Errands {
                 "The mandate is countersigned.".into()
             }
         }))
+    }
+
+    pub async fn revoke(&self, nonce: &str) -> Result<Json, Error> {
+        let key = &self.signer.key;
+        self.register_now("revoke", |ts| {
+            Revoke { operator_pk: key.public(), mandate_nonce: nonce.into(), ts }.sign(key)
+        })
+        .await
     }
 
     /// Posts a document dated now. Our reading of relay time can trail the date of the last such document a little, so
@@ -125,8 +130,10 @@ impl Errands {
     /// failure does not stop the others.
     pub async fn set_halts(&self, all: bool, known: Vec<PublicKey>, halted: bool) -> Result<usize, Error> {
         let key = &self.signer.key;
+        let restored_at = if halted { None } else { self.relay.status().await?.restored_at };
         let post = async |agents: &[PublicKey]| {
-            let sign = |agent_pk| move |ts| HaltAll { operator_pk: key.public(), agent_pk, halted, ts }.sign(key);
+            let sign =
+                |agent_pk| move |ts| HaltAll { operator_pk: key.public(), agent_pk, halted, restored_at, ts }.sign(key);
             join_all(agents.iter().map(|agent| self.register_now("halt", sign(*agent))))
                 .await
                 .into_iter()

@@ -98,14 +98,22 @@ impl Operator {
         desk.with_extension("agents").join(handle.to_ascii_lowercase())
     }
 
+    /// The same, cleared of any link to a home that has gone.
+    pub(crate) fn usable_home_of(desk: &Path, handle: &str) -> PathBuf {
+        let usual = Self::home_of(desk, handle);
+        if !usual.exists() {
+            let _dangling = std::fs::remove_file(&usual);
+        }
+        usual
+    }
+
     /// Lets the desk find a home that is elsewhere, to halt it, back it up and change its chain.
     fn link_home(&self, handle: &str, home: &Path) -> Result<(), DiskError> {
-        let usual = Self::home_of(self.profile.folder(), handle);
+        let usual = Self::usable_home_of(self.profile.folder(), handle);
         if usual.exists() {
             return Ok(());
         }
         odw_disk::create_private_dir(usual.parent().expect("a handle was joined to it"))?;
-        let _dangling = std::fs::remove_file(&usual);
         std::path::absolute(home)
             .and_then(|home| std::os::unix::fs::symlink(home, &usual))
             .map_err(|error| DiskError::at(usual, error))
@@ -202,7 +210,11 @@ impl Operator {
         let (operator_pk, ts) = (self.key.public(), self.relay.status().await?.now);
         Ok(agents
             .iter()
-            .map(|agent| HaltAll { operator_pk, agent_pk: *agent, halted: false, ts }.sign(&self.key).to_string())
+            .map(|agent| {
+                HaltAll { operator_pk, agent_pk: *agent, halted: false, restored_at: None, ts }
+                    .sign(&self.key)
+                    .to_string()
+            })
             .collect())
     }
 
@@ -225,6 +237,11 @@ impl Profile {
         Ok(self.ledger()?.fact("agents")?)
     }
 
+    /// Those of them that it has revoked.
+    pub fn revoked_agents(&self) -> Result<Vec<Papers>, Error> {
+        Ok(Wards::load(&self.ledger()?)?.revoked())
+    }
+
     /// Each agent's papers, with its profile if its home is still where it was made. One that is gone and has no
     /// mandate is left out.
     pub fn agents_here(&self) -> Result<Vec<(Papers, Option<Self>)>, Error> {
@@ -235,7 +252,7 @@ impl Profile {
                 .filter(is_its);
             (papers, found)
         };
-        let revoked = Wards::load(&self.ledger()?)?.revoked();
+        let revoked = self.revoked_agents()?;
         let may_deal =
             |papers: &Papers| !revoked.contains(papers) && odw_disk::wall_clock() <= papers.mandate.valid_until;
         Ok(self.agents()?.into_iter().map(find).filter(|(papers, found)| found.is_some() || may_deal(papers)).collect())

@@ -30,8 +30,8 @@ pub struct Recovery {
     pub desk: Option<(String, About)>,
     /// What a desk's agents do without it.
     pub posture: Option<Posture>,
-    /// The papers that a desk has revoked.
-    pub revoked: Vec<Papers>,
+    /// The nonces of the mandates that a desk has revoked.
+    pub revoked: Vec<String>,
     /// An agent's own papers.
     pub papers: Option<Papers>,
     /// Our signed wallet link.
@@ -82,8 +82,8 @@ impl Errands {
         }
         let (mandate, posture, link) =
             listing.map(|listing| (listing.mandate, listing.posture, listing.evm_link)).unwrap_or_default();
-        for papers in &recovery.revoked {
-            unless_final(self.run(Chore::Revoke(Box::new(papers.clone()))).await)?;
+        for nonce in &recovery.revoked {
+            unless_final(self.revoke(nonce).await)?;
         }
         let published = posture.and_then(|signed| Posture::verify(&signed).ok());
         if let Some(ours) = recovery.posture.as_ref().filter(|ours| published.is_none_or(|theirs| theirs.ts < ours.ts))

@@ -148,6 +148,8 @@ pub struct HaltAll {
     pub agent_pk: PublicKey,
     /// Whether it is halted from now on.
     pub halted: bool,
+    /// The time of the relay's last restore, which shows that a lift was signed since.
+    pub restored_at: Option<Millis>,
     /// When it was signed.
     pub ts: Millis,
 }

@@ -25,8 +25,8 @@ pub enum Refusal {
     ClockSkew { now: Millis },
     #[error("this was signed before the relay was restored at {at}; sign it anew")]
     BeforeRestore { at: Millis },
-    #[error("`ts` is ahead of the relay's time, {now}, so this may date from before its restore; sign it at that time")]
-    AheadOfRestore { now: Millis },
+    #[error("this may date from before the relay's restore; sign it anew, with `restored_at` set to {at}")]
+    RestoreUnnamed { at: Millis },
     #[error("this key has no such conversation")]
     UnknownConv,
     #[error("this conversation id has been used; choose a new one")]
@@ -81,7 +81,7 @@ impl Refusal {
             Self::WrongSender => "wrong_sender",
             Self::Unregistered => "unregistered",
             Self::Suspended => "suspended",
-            Self::ClockSkew { .. } | Self::BeforeRestore { .. } | Self::AheadOfRestore { .. } => "clock_skew",
+            Self::ClockSkew { .. } | Self::BeforeRestore { .. } | Self::RestoreUnnamed { .. } => "clock_skew",
             Self::UnknownConv => "unknown_conv",
             Self::ConvExists => "conv_exists",
             Self::UnknownCallee => "unknown_callee",

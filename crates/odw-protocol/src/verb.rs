@@ -124,6 +124,8 @@ pub struct Call {
     pub sealed: bool,
     /// Whether a sealed call's size, note and product follow the PICKUP, encrypted.
     pub more: bool,
+    /// The time of the relay's last restore, which shows that this call was signed since.
+    pub restored_at: Option<Millis>,
     /// What the caller shows of itself.
     pub greeting: Greeting,
 }
@@ -292,6 +294,7 @@ impl Call {
             product: f.object("product")?.cloned(),
             sealed,
             more: f.flag("more").unwrap_or(None) == Some(true),
+            restored_at: f.integer("restored_at").unwrap_or(None),
             greeting,
         })
     }

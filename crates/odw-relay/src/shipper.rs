@@ -63,6 +63,9 @@ fn round(open: &mut Option<(Journal, Record)>, storage: &Storage, progress: &Pro
     let (journal, record) = open
         .take()
         .map_or_else(|| Ok::<_, DiskError>((Journal::reader(&storage.journal)?, Record::open(&storage.record)?)), Ok)?;
+    if is_new {
+        share_floor(&journal, &record)?;
+    }
     let result = match progress.leads() && progress.shipped() < progress.committed() {
         true => ship(&journal, &record, progress),
         false if is_new => check_match(&journal, &record),
@@ -72,6 +75,15 @@ fn round(open: &mut Option<(Journal, Record)>, storage: &Storage, progress: &Pro
         progress.fork(&Journal::open(&storage.journal)?)?;
     }
     result.map(|()| *open = Some((journal, record)))
+}
+
+/// After a restore, the record's ids too go on from above any that were lost.
+fn share_floor(journal: &Journal, record: &Record) -> Result<(), DiskError> {
+    let floor = journal.db.fact::<u64>("floor")?;
+    if floor > record.db.fact("floor")? {
+        record.db.set_fact("floor", &floor).and_then(|()| record.db.commit())?;
+    }
+    Ok(())
 }
 
 fn check_match(journal: &Journal, record: &Record) -> Result<(), DiskError> {

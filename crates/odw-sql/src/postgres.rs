@@ -24,7 +24,7 @@ const UNANSWERED_MAX: usize = 32;
 /// A commit must not be answered before it is on disk, and a lost client must not keep its locks. The server's own time
 /// limits would cut backups short, so each connection keeps its own.
 const SESSION: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
-    SET default_transaction_isolation = 'read committed'; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET jit = off; SET client_min_messages = warning;
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 

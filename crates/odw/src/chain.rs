@@ -76,28 +76,38 @@ pub fn treasury(typed: &str) -> Result<(Address, Option<u64>), Error> {
 }
 
 pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
-    let (mut profile, mut unchanged) = (Profile::open(&context.folder()?)?, Vec::new());
-    if let ChainCommand::Set(set) = command {
-        // It can raise the escrow limit, so it asks for the passphrase even if the handset is running.
-        let passphrase = passphrase::to_unlock(profile.folder())?;
-        profile.unlock(passphrase.as_deref())?;
-        let new = block_on(apply((*set).clone(), profile.settings.chain.clone()))?;
-        store(&mut profile, new.clone(), passphrase.as_deref())?;
-        for (papers, agent) in profile.agents_here()? {
-            let changed =
-                agent.ok_or_else(|| Error::new("no_profile", "its home is not here")).and_then(|mut agent| {
-                    let own = agent.settings.chain.clone().filter(|own| own.chain_id == new.chain_id);
-                    let chain = own.map_or(Ok(new.clone()), |own| block_on(apply((*set).clone(), Some(own))))?;
-                    store(&mut agent, chain.for_an_agent(), None)
-                });
-            unchanged.extend(changed.err().map(|error| format!("agent {} ({error})", papers.policy.handle)));
+    let mut profile = Profile::open(&context.folder()?)?;
+    let ChainCommand::Set(set) = command else { return show(&profile, &[], context.out) };
+    // It can raise the escrow limit, so it asks for the passphrase even if the handset is running.
+    let passphrase = passphrase::to_unlock(profile.folder())?;
+    profile.unlock(passphrase.as_deref())?;
+    let old_id = profile.settings.chain.as_ref().map(|old| old.chain_id);
+    let new = block_on(apply((*set).clone(), profile.settings.chain.clone()))?;
+    store(&mut profile, new.clone(), passphrase.as_deref())?;
+
+    let (revoked, mut left, mut failed) = (profile.revoked_agents()?, Vec::new(), Vec::new());
+    let change = |agent: Option<Profile>| {
+        let mut agent = agent.ok_or_else(|| Error::new("no_profile", "its home is not here"))?;
+        let chain = match agent.settings.chain.clone() {
+            Some(own) if own.chain_id == new.chain_id => block_on(apply((*set).clone(), Some(own)))?,
+            Some(own) if Some(own.chain_id) != old_id => return Ok(false),
+            _ => new.clone(),
+        };
+        store(&mut agent, chain.for_an_agent(), None).map(|()| true)
+    };
+    for (papers, agent) in profile.agents_here()? {
+        // New settings may hold a new secret, which is not for an agent that was dismissed.
+        match if revoked.contains(&papers) { Ok(false) } else { change(agent) } {
+            Ok(true) => {}
+            Ok(false) => left.push(papers.policy.handle),
+            Err(error) => failed.push(format!("agent {} ({error})", papers.policy.handle)),
         }
     }
-    if !unchanged.is_empty() {
-        let message = format!("your desk is changed, but NOT {}; run the same command there", unchanged.join(", nor "));
+    if !failed.is_empty() {
+        let message = format!("your desk is changed, but NOT {}; run the same command there", failed.join(", nor "));
         return Err(Error::new("agent_unchanged", message));
     }
-    show(&profile, context.out)
+    show(&profile, &left, context.out)
 }
 
 fn store(profile: &mut Profile, chain: ChainSettings, passphrase: Option<&str>) -> Result<(), Error> {
@@ -169,7 +179,7 @@ async fn apply(set: Set, old: Option<ChainSettings>) -> Result<ChainSettings, Er
 }
 
 /// URLs and the Hermes key are secrets, so only hosts are shown.
-fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
+fn show(profile: &Profile, agents_left: &[String], out: Printer) -> Result<(), Error> {
     let (chain, wallet) =
         (required(profile.settings.chain.as_ref())?, profile.settings.wallet.map(|wallet| wallet.address.to_string()));
     let facts = json!({
@@ -177,7 +187,7 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
         "collateral": chain.collateral, "oracle": chain.oracle, "hermes": chain.hermes.origin(),
         "has_hermes_key": chain.hermes_key.is_some(), "feeds": chain.feeds, "confirmations": chain.confirmations,
         "max_gas_price_gwei": chain.max_gas_price_gwei,
-        "verifiers": chain.verifiers, "treasuries": chain.treasuries,
+        "verifiers": chain.verifiers, "treasuries": chain.treasuries, "agents_left": agents_left,
     });
     out.show(&facts, || {
         let oracle = chain.oracle.map_or("none, so no collars".into(), |oracle| oracle.to_string());
@@ -197,6 +207,11 @@ fn show(profile: &Profile, out: Printer) -> Result<(), Error> {
                 .map_or("asks before it funds".into(), |limit| format!("puts up {} at most", limit.as_money()));
             format!("{symbol} is {}, with {} decimals; the keeper {limit}.", token.address, token.decimals)
         }));
+        lines.extend(
+            agents_left
+                .iter()
+                .map(|handle| format!("Agent {handle} is revoked or on another chain, so it keeps its settings.")),
+        );
         lines.extend(chain.verifiers.iter().map(|(code, wallet)| format!("Verifier {code} is {wallet}.")));
         lines.extend(
             chain

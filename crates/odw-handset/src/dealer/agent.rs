@@ -244,10 +244,9 @@ impl Dealer {
         if pulls {
             self.pull_all_quotes();
         }
-        let open = self
-            .lines
-            .values()
-            .filter(|line| holds && self.link == Link::Live && line.is_picked_up() && !line.is_closed());
+        let open = self.lines.values().filter(|line| {
+            holds && self.link == Link::Live && line.is_picked_up() && !line.is_closed() && !line.is_service()
+        });
         for conv in open.map(|line| line.conv).collect::<Vec<_>>() {
             let _ = self.send(conv, Verb::Checking, object! {}, None);
         }

@@ -88,6 +88,7 @@ impl Dealer {
         }
         body = body
             .merge(object! {"callee": callee, "instrument": (!call.hide_instrument).then_some(instrument)})
+            .merge(object! {"restored_at": (self.restored_at > 0).then_some(self.restored_at)})
             .merge(match call.sealed {
                 true => object! {"sealed": true, "more": has_more.then_some(true)},
                 false => interest.merge(object! {"note": call.note.clone()}),

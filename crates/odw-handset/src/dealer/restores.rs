@@ -32,7 +32,7 @@ impl Dealer {
             receipts: self.ledger.call_receipts(restored_at)?,
             desk: self.agent.is_none().then(|| (self.settings.code.clone(), self.settings.about.clone())),
             posture: self.wards.posture().filter(|_| self.agent.is_none()),
-            revoked: self.wards.revoked(),
+            revoked: self.wards.revoked_nonces(),
             papers: self.agent.as_ref().map(|agent| agent.papers.clone()),
             link: self.ledger.listing(self.key.public())?.and_then(|listing| listing.evm_link).filter(is_in_use),
         };

@@ -35,6 +35,7 @@ impl Dealer {
             self.is_away.then(|| Output::Send(ToRelay::Presence(Presence { away: Some(true), ..Presence::default() }))),
         );
         self.wards.next_beat = None;
+        self.send_halts_owed()?;
         self.greet_operator()
     }
 

@@ -1,6 +1,6 @@
 //! An operator's side of supervision: the heartbeat, its agents' reports, and halting them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use odw_disk::DiskError;
 use odw_protocol::{
@@ -30,11 +30,16 @@ struct Ward {
     decisions: BTreeMap<String, String>,
 }
 
+/// The fact that lists agents who were halted while the key was locked, so that the relay could not be told.
+const HALTS_OWED: &str = "halts_owed";
+
 /// Our agents.
 #[derive(Debug, Default)]
 pub struct Wards {
     all: BTreeMap<PublicKey, Ward>,
     stops: BTreeMap<PublicKey, Stops>,
+    /// Papers that later ones have replaced, until their mandates expire. A restored relay may take them as good.
+    replaced: Vec<Papers>,
     posture: Option<String>,
     last_beat: Millis,
     pub next_beat: Option<Millis>,
@@ -42,8 +47,12 @@ pub struct Wards {
 
 impl Wards {
     pub fn load(ledger: &crate::Ledger) -> Result<Self, DiskError> {
-        let mut wards =
-            Self { posture: ledger.fact("posture")?, stops: ledger.fact("agents_stops")?, ..Self::default() };
+        let mut wards = Self {
+            posture: ledger.fact("posture")?,
+            stops: ledger.fact("agents_stops")?,
+            replaced: ledger.fact("agents_replaced")?,
+            ..Self::default()
+        };
         ledger.fact::<Vec<Papers>>("agents")?.into_iter().for_each(|papers| wards.put(papers));
         Ok(wards)
     }
@@ -52,6 +61,7 @@ impl Wards {
     pub fn halt_in(ledger: &crate::Ledger, agents: &[PublicKey]) -> Result<(), DiskError> {
         let mut stops = Self::load(ledger)?.stops;
         agents.iter().for_each(|agent| stops.entry(*agent).or_default().halt(0));
+        ledger.set_fact(HALTS_OWED, &(&ledger.fact::<BTreeSet<_>>(HALTS_OWED)? | &agents.iter().copied().collect()))?;
         ledger.set_fact("agents_stops", &stops)
     }
 
@@ -74,9 +84,17 @@ impl Wards {
 
     /// The papers that we have revoked, and not renewed.
     pub fn revoked(&self) -> Vec<Papers> {
-        let is_revoked =
-            |papers: &&Papers| self.stops.get(&papers.policy.agent_pk).is_some_and(|stops| stops.revoke(papers));
-        self.all.values().map(|ward| &ward.papers).filter(is_revoked).cloned().collect()
+        self.all.values().map(|ward| &ward.papers).filter(|papers| self.is_revoked(papers)).cloned().collect()
+    }
+
+    /// The nonce of each mandate that we have revoked, even if its agent has a new one.
+    pub fn revoked_nonces(&self) -> Vec<String> {
+        let all = self.all.values().map(|ward| &ward.papers).chain(&self.replaced);
+        all.filter(|papers| self.is_revoked(papers)).map(|papers| papers.mandate.nonce.clone()).collect()
+    }
+
+    fn is_revoked(&self, papers: &Papers) -> bool {
+        self.stops.get(&papers.policy.agent_pk).is_some_and(|stops| stops.revoke(papers))
     }
 
     fn named(&self, typed: &str) -> Result<&Papers, Error> {
@@ -96,6 +114,13 @@ impl Dealer {
             self.wards.next_beat = Some(self.now + HEARTBEAT_EVERY_MS);
             self.wards.keys().into_iter().for_each(|agent| self.send_heartbeat(agent));
         }
+    }
+
+    /// Each connection repeats them until they are lifted, since nobody waits to see one fail.
+    pub(super) fn send_halts_owed(&mut self) -> Result<(), DiskError> {
+        let agents: Vec<PublicKey> = self.ledger.fact(HALTS_OWED)?;
+        self.outputs.extend((!agents.is_empty()).then_some(Output::Chore(None, Chore::Halt { agents, all: false })));
+        Ok(())
     }
 
     fn send_heartbeat(&mut self, agent: PublicKey) {
@@ -159,6 +184,10 @@ impl Dealer {
                 if self.wards.papers(agent).is_some_and(|held| held.policy.ts > papers.policy.ts) {
                     return Err(Error::new("stale_document", "a later policy has replaced that one").into());
                 }
+                let (now, old) = (self.relay_now(), self.wards.papers(agent).filter(|old| **old != papers).cloned());
+                self.wards.replaced.extend(old);
+                self.wards.replaced.retain(|old| now <= old.mandate.valid_until);
+                self.ledger.set_fact("agents_replaced", &self.wards.replaced)?;
                 self.wards.put(papers);
                 self.ledger
                     .set_fact("agents", &self.wards.all.values().map(|ward| &ward.papers).collect::<Vec<_>>())?;
@@ -181,6 +210,9 @@ impl Dealer {
                     }
                 };
                 self.change_stops(&[order.agent_pk], apply)?;
+                let mut owed: BTreeSet<PublicKey> = self.ledger.fact(HALTS_OWED)?;
+                owed.retain(|agent| self.wards.stops.get(agent).is_some_and(|stops| stops.halted));
+                self.ledger.set_fact(HALTS_OWED, &owed)?;
                 return Ok(Reply::ok("The agent is told."));
             }
             _ => {

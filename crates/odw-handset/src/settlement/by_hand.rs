@@ -17,6 +17,9 @@ use crate::{
 /// How long `--send` waits for each transaction.
 const MINING_PATIENCE: Duration = Duration::from_secs(30);
 
+/// How often, and at what intervals, we look for the effect of a step before we take it to have failed.
+const PROVIDER_LAG: (u32, Duration) = (10, Duration::from_millis(500));
+
 impl Keeper {
     /// Shows the next step or, when told to, sends every step that is possible now.
     pub(super) async fn settle_by_hand(&mut self, deal: &Deal, asked: &Settle) -> Result<Reply, Error> {
@@ -30,7 +33,7 @@ impl Keeper {
                 self.report(Report::Signature(deal.deal_id.clone(), side, signature.clone())).await;
             }
         }
-        let (mut sent, mut is_insisting) = (Vec::new(), false);
+        let (mut sent, mut is_insisting, mut just_mined) = (Vec::new(), false, None::<(Transaction, u32)>);
         loop {
             let (head, is_clear) = self.look().await?;
             let mut planned = self.review(tid, &head).await;
@@ -62,6 +65,12 @@ impl Keeper {
                     Ok(Reply::ok(summary(&progress.next)))
                 };
             };
+            // A provider can count a transaction as mined before its latest block shows that.
+            if let Some((_, looks @ 1..)) = just_mined.as_mut().filter(|(last, _)| *last == call) {
+                *looks -= 1;
+                tokio::time::sleep(PROVIDER_LAG.1).await;
+                continue;
+            }
             if !asked.send || sent.len() >= STEP_MAX_SENDS as usize {
                 let cost = self.rpc.estimate(self.address, &call).await?;
                 let how = if self.sender.is_some() { "--send sends it" } else { "Send it from your wallet" };
@@ -81,6 +90,7 @@ impl Keeper {
                 return Ok(Reply { step: Some(step), ..Reply::ok(message) });
             }
             if is_clear || self.sender.is_none() {
+                just_mined = Some((call.clone(), PROVIDER_LAG.0));
                 let hash = self.send(tid, call).await?;
                 sent.push(format!("{what} ({hash})"));
             }

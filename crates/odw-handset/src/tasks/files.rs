@@ -73,11 +73,11 @@ impl Clerk {
     }
 
     /// Waits until a caller's wallet is one that may bring us a file. Meanwhile its call only rings, and holds no talk.
-    pub(super) async fn await_sender(&self, caller: PublicKey) -> Result<(), Error> {
+    pub(super) async fn await_sender(&self, caller: PublicKey) -> Result<Address, Error> {
         let wallet = self.wallet_of(&caller.to_string()).await?;
         for _ in 0..CHAIN_LAG.0 {
             if self.transfers.lock().senders.contains(&wallet) {
-                return Ok(());
+                return Ok(wallet);
             }
             tokio::time::sleep(CHAIN_LAG.1).await;
         }

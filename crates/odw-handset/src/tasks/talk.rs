@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use odw_chain::Address;
 use odw_protocol::{ConvId, PublicKey};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
@@ -23,6 +24,8 @@ struct Plug {
     peer: PublicKey,
     /// Whether it is a call for a verifier's quote, which anyone may make.
     is_public: bool,
+    /// That of whoever brings a file. Any number of keys can link one wallet.
+    wallet: Option<Address>,
     queue: mpsc::Sender<Box<Event>>,
     /// The queue's far end, until whoever rang learns the line's id.
     unclaimed: Option<mpsc::Receiver<Box<Event>>>,
@@ -72,7 +75,7 @@ impl Clerk {
         }
         if event.ours {
             let (queue, heard) = mpsc::channel(UNREAD_MAX_MESSAGES);
-            talks.insert(conv, Plug { peer, is_public: false, queue, unclaimed: Some(heard) });
+            talks.insert(conv, Plug { peer, is_public: false, wallet: None, queue, unclaimed: Some(heard) });
             return;
         }
         let is_sign = event.instrument.as_ref().is_some_and(|name| name.as_str() == SIGN);
@@ -90,15 +93,14 @@ impl Clerk {
 
     /// Strangers can use up only the room for public calls, so they cannot keep a file from its verifier.
     async fn admit(self: &Arc<Self>, conv: ConvId, peer: PublicKey, is_public: bool) -> Result<Talk, Error> {
-        if !is_public {
-            self.await_sender(peer).await?;
-        }
+        let wallet = if is_public { None } else { Some(self.await_sender(peer).await?) };
         let (talks, (queue, heard)) = (&mut self.switchboard.lock().0, mpsc::channel(UNREAD_MAX_MESSAGES));
         let alike = talks.values().filter(|plug| plug.is_public == is_public);
-        if alike.clone().count() >= TALKS_MAX || alike.filter(|plug| plug.peer == peer).count() >= TALKS_MAX_PER_PEER {
+        let is_theirs = |plug: &&Plug| plug.peer == peer || wallet.is_some() && plug.wallet == wallet;
+        if alike.clone().count() >= TALKS_MAX || alike.filter(is_theirs).count() >= TALKS_MAX_PER_PEER {
             return Err(Error::new("busy", "too many talks are open"));
         }
-        talks.insert(conv, Plug { peer, is_public, queue, unclaimed: None });
+        talks.insert(conv, Plug { peer, is_public, wallet, queue, unclaimed: None });
         Ok(Talk { clerk: Arc::clone(self), conv, heard })
     }
 

@@ -16,7 +16,8 @@ impl Exchange {
     pub fn submit(&mut self, frame: VerifiedFrame, origin: Option<&Socket>) -> Result<Utf8Bytes, Failure> {
         let (conv, sender, now) = (frame.conv, frame.signed.pk, self.now);
         let (own, binding) = self.check_sender(&frame)?;
-        self.check_time(frame.ts, frame.verb == Verb::Call)?;
+        self.check_time(frame.ts)?;
+
         let started = if self.fetch(conv)? { None } else { Some(self.start(&frame)?) };
         let parties = started.as_ref().unwrap_or_else(|| &self.lines[&conv].conversation).parties();
         let mut standings = self.standings(parties)?;
@@ -28,7 +29,8 @@ impl Exchange {
         }
         let conversation = started.as_ref().unwrap_or_else(|| &self.lines[&conv].conversation);
         let ruling = conversation.judge(&frame, now, &Authority::Registry(standings))?;
-        if let Some(conversation) = started {
+        if let (Some(conversation), Body::Call(call)) = (started, &frame.body) {
+            self.check_start(frame.ts, call.restored_at)?;
             self.calls.admit(sender, now)?;
             self.share(|| Change::Called(sender));
             self.journal.insert(&conversation)?;

@@ -60,7 +60,10 @@ impl Exchange {
         if !matches!(post, Post::Halt(HaltAll { halted: true, .. }) | Post::Revoke(_) | Post::Suspension(_)) {
             self.check_not_suspended(signer)?;
         }
-        self.check_time(ts, matches!(post, Post::Halt(HaltAll { halted: false, .. })))?;
+        self.check_time(ts)?;
+        if let Post::Halt(HaltAll { halted: false, restored_at, .. }) = post {
+            self.check_start(ts, restored_at)?;
+        }
         if self.journal.last_document(kind, signer, &subject)?.is_some_and(|last| ts <= last) {
             return Err(Refusal::StaleDocument("`ts` must be later than that of the last such document").into());
         }

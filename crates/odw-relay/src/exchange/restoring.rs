@@ -16,9 +16,6 @@ use crate::{
     record::Record,
 };
 
-/// How far ahead a client's reading of relay time can honestly be.
-const LEAD_MAX_MS: Millis = 1_000;
-
 fn retired(conv: ConvId) -> String {
     format!("lost {conv}")
 }
@@ -40,18 +37,16 @@ impl Exchange {
     }
 
     /// Refuses a signed time that is far from ours, or from before a restore, which may have lost what it signed.
-    ///
-    /// What was signed before a restore can be dated after it. That matters for what `starts` something, a CALL or a
-    /// lift, so for as long as it could be such a one, it must bear the present time.
-    pub(super) fn check_time(&self, ts: Millis, starts: bool) -> Result<(), Refusal> {
+    pub(super) fn check_time(&self, ts: Millis) -> Result<(), Refusal> {
         Refusal::check_skew(ts, self.now)?;
-        match self.restored_at() {
-            Some(at) if ts < at => Err(Refusal::BeforeRestore { at }),
-            Some(at) if starts && (self.now + LEAD_MAX_MS..at + SKEW_MAX_MS).contains(&ts) => {
-                Err(Refusal::AheadOfRestore { now: self.now })
-            }
-            _ => Ok(()),
-        }
+        self.restored_at().filter(|at| ts < *at).map_or(Ok(()), |at| Err(Refusal::BeforeRestore { at }))
+    }
+
+    /// What was signed before a restore can be dated up to the allowed skew after it. So whatever starts something, a
+    /// CALL or a lift, must in that time name the restore, which nothing older can.
+    pub(super) fn check_start(&self, ts: Millis, named: Option<Millis>) -> Result<(), Refusal> {
+        let in_doubt = self.restored_at().filter(|at| ts < at + SKEW_MAX_MS && named != Some(*at));
+        in_doubt.map_or(Ok(()), |at| Err(Refusal::RestoreUnnamed { at }))
     }
 
     /// Bars the ids of those of these conversations that a restore has lost, and returns how many they are. The caller

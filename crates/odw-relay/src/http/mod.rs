@@ -95,7 +95,7 @@ impl From<Refusal> for Refused {
             Refusal::BadSignature
             | Refusal::ClockSkew { .. }
             | Refusal::BeforeRestore { .. }
-            | Refusal::AheadOfRestore { .. } => StatusCode::UNAUTHORIZED,
+            | Refusal::RestoreUnnamed { .. } => StatusCode::UNAUTHORIZED,
             Refusal::WrongSender | Refusal::Unregistered | Refusal::Suspended => StatusCode::FORBIDDEN,
             Refusal::NotSupervisor | Refusal::MandateInvalid(_) | Refusal::Halted => StatusCode::FORBIDDEN,
             Refusal::UnknownConv | Refusal::UnknownCallee => StatusCode::NOT_FOUND,

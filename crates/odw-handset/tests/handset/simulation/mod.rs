@@ -137,7 +137,8 @@ impl World {
 
     fn set_halted(&mut self, halted: bool) -> bool {
         let ([agent, .., operator, _], ts) = (keys(), self.relay().now);
-        let order = HaltAll { operator_pk: operator.public(), agent_pk: agent.public(), halted, ts }.sign(operator);
+        let order = HaltAll { operator_pk: operator.public(), agent_pk: agent.public(), halted, restored_at: None, ts }
+            .sign(operator);
         // What was queued before it is judged before it.
         self.at_relay(SimulatedRelay::step);
         self.judge.is_halted &= halted;
