@@ -139,3 +139,17 @@ async def test_a_locked_halt_holds_for_an_agent_elsewhere(relay, anna, locked, h
     await anna("line", "stop")
     await anna.status()
     assert await freed(far, conv)
+
+
+async def test_a_halt_that_was_owed_does_not_undo_a_later_lift(relay, proxy, anna, locked, hire, tmp_path):
+    anna.env = LOCKED
+    far = await hire("far", home=tmp_path / "far")
+    await anna("line", "stop")
+    (anna.folder.with_suffix(".agents") / "far").unlink()
+    anna.env = {}
+    await anna("halt", exit=1)
+    anna.env, proxy.delay_s = LOCKED, lambda body: 4 if b'"halted":true' in body else 0
+    await anna.status()
+    await anna("halt", "--lift")
+    await asyncio.sleep(8)  # Time for the halt to arrive, and for another try.
+    assert not (await relay.read(f"/pub/directory?pk={far.pk}"))["rows"][0]["halted"]

@@ -361,3 +361,22 @@ async def test_an_old_key_backup_revokes_no_later_mandate(relay, carrier, home, 
         await copy.status()
         await eventually(lambda: recovered(copy))
         assert not (await listing(relay, ada))["revoked"]
+
+
+async def test_a_mandate_that_an_old_key_backup_revoked_stays_revoked(relay, carrier, home, tmp_path):
+    anna, copy = await home.init("ANNA", relay.url), Profile(home, "COPY")
+    async with hired(anna, "ada") as ada:
+        await ada.status()
+        first = (await listing(relay, ada))["mandate"]
+        anna.env = copy.env = {"ODW_PASSPHRASE": "correct horse"}
+        await anna("key", "backup", tmp_path / "keys")
+        await anna("agent", "renew", "ada")
+        await eventually(lambda: listing(relay, ada), lambda row: row["mandate"] != first)
+        backup = await carrier.back_up()
+        await anna("line", "stop")
+        await copy("key", "restore", tmp_path / "keys")
+        await copy("agent", "revoke", "ada")
+        carrier.lose()
+        await carrier.restore(backup)
+        await eventually(lambda: recovered(copy))
+        assert (await listing(relay, ada))["revoked"]

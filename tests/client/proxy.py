@@ -66,6 +66,8 @@ class Proxy:
         """Replaces every message from the relay."""
         self.http: Callable[[str, Json], Json] = lambda _path, answer: answer
         """Replaces every HTTP answer."""
+        self.delay_s: Callable[[bytes], float] = lambda _body: 0
+        """How long to keep each HTTP request from the relay."""
         self.clock_shift_ms = 0
         """Added to the relay time in challenges and pings."""
         self.requests: list[str] = []
@@ -114,6 +116,7 @@ class Proxy:
         url, body = URL(self.relay.url + request.raw_path, encoded=True), await request.read()
         self.requests.append(request.path)
         try:
+            await asyncio.sleep(self.delay_s(body))
             async with self.relay.http.request(request.method, url, headers=headers, data=body) as reply:
                 return web.json_response(self.http(request.raw_path, await reply.json()), status=reply.status)
         except aiohttp.ClientError:

@@ -231,3 +231,10 @@ async def test_a_restore_is_dated_by_the_databases_clock(database, home, tmp_pat
         carrier.lose("journal", "record")
         await (carrier.restore(backup) if has_backup else relay.restart())
         assert (await relay.read("/status"))["restored_at"] > lost_at
+
+
+async def test_the_live_database_is_not_checked_in_place_of_a_backup(database, home, tmp_path):
+    async with Relay(tmp_path, stores=("--journal", database.url)) as relay:
+        backup = await Carrier(relay, home).back_up()
+        run = await home.run("relay", "check", "--data", backup, env={"ODW_RELAY_JOURNAL": database.url})
+        assert run.code > 0 and "leave out --journal" in run.err

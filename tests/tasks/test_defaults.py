@@ -111,6 +111,9 @@ async def test_new_settings_pass_over_agents_that_are_revoked_or_on_another_chai
     homes["abroad"].write_text(json.dumps(abroad))
     assert sorted((await operator("chain", "set", "--hermes-key", "rotated"))["agents_left"]) == ["abroad", "fired"]
     assert [handle for handle, file in homes.items() if "rotated" in file.read_text()] == ["loyal"]
+    await operator("chain", "set", "--verifier", "JUDGE=")
+    await operator("agent", "renew", "fired")
+    assert "rotated" in homes["fired"].read_text() and "JUDGE" not in homes["fired"].read_text()
 
 
 async def test_a_provider_that_lags_does_not_make_a_delivery_look_refused(desks, chain):

@@ -20,7 +20,8 @@ const VERSION: u32 = 1;
 /// The settings come last, since a folder that has them counts as a profile.
 const FILES: [&str; 4] = [KEY_FILE, KEYSTORE_FILE, PASSWORD_FILE, SETTINGS_FILE];
 /// What only the ledger knows: a desk's agents, an agent's own later papers, what stops either, and a relay's fault.
-const FACTS: [&str; 7] = ["agents", "agents_replaced", "agents_stops", "posture", "papers", "stops", "fault"];
+const FACTS: [&str; 8] =
+    ["agents", "nonces_revoked", "agents_replaced", "agents_stops", "posture", "papers", "stops", "fault"];
 
 #[derive(Serialize, Deserialize)]
 struct Backup {

@@ -31,8 +31,8 @@ pub enum Chore {
     },
     /// Halts our agents, or just this one, on one line.
     HaltLine(ConvId, Option<PublicKey>),
-    /// Ends an agent's mandate.
-    Revoke(Box<Papers>),
+    /// Halts these agents as of this time, so that any later lift prevails.
+    HaltOwed(Vec<PublicKey>, Millis),
     /// Reads a public feed, or posts or pulls an axe.
     Network(Box<crate::api::Request>),
     /// Binds us to our new mandate.
@@ -77,20 +77,12 @@ impl Errands {
             Chore::HaltLine(conv, agent) => {
                 self.halt_line(conv, agent, true).await.map(|()| format!("HALTED on line {}.", conv.short()))?
             }
-            Chore::Revoke(papers) => {
-                // A renewal may not have reached the agent, so the mandate in force may be an earlier one.
-                let listed =
-                    self.relay.look_up(&Query::Key(papers.policy.agent_pk)).await?.and_then(|listing| listing.mandate);
-                let in_force = listed.and_then(|mandate| Mandate::verify(&mandate).ok()).map(|mandate| mandate.nonce);
-                for nonce in
-                    in_force.filter(|nonce| *nonce != papers.mandate.nonce).into_iter().chain([papers.mandate.nonce])
-                {
-                    self.revoke(&nonce).await?;
+            Chore::HaltOwed(agents, ts) => {
+                for agent_pk in agents {
+                    let halt = HaltAll { operator_pk: key.public(), agent_pk, halted: true, restored_at: None, ts };
+                    let _repeated_at_next_connection = self.relay.register("halt", &halt.sign(key)).await;
                 }
-                format!(
-                    "The mandate of {} is revoked, and that is published. `odw agent renew` gives it a new one.",
-                    papers.policy.handle
-                )
+                String::new()
             }
             Chore::Network(request) => return self.browse(*request).await,
             Chore::Countersign(papers) => {
@@ -102,6 +94,21 @@ impl Errands {
                 "The mandate is countersigned.".into()
             }
         }))
+    }
+
+    /// Ends an agent's mandate. Returns the nonce of the one that was in force, if that is another, which it ends too.
+    pub async fn revoke_agent(&self, papers: &Papers) -> Result<(Reply, Option<String>), Error> {
+        // A renewal may not have reached the agent, or may be later than a key backup.
+        let listed = self.relay.look_up(&Query::Key(papers.policy.agent_pk)).await?.and_then(|listing| listing.mandate);
+        let in_force = listed.and_then(|mandate| Mandate::verify(&mandate).ok()).map(|mandate| mandate.nonce);
+        let other = in_force.filter(|nonce| *nonce != papers.mandate.nonce);
+        for nonce in other.iter().chain([&papers.mandate.nonce]) {
+            self.revoke(nonce).await?;
+        }
+        let handle = &papers.policy.handle;
+        let message =
+            format!("The mandate of {handle} is revoked, and that is published. `odw agent renew` gives it a new one.");
+        Ok((Reply::ok(message), other))
     }
 
     pub async fn revoke(&self, nonce: &str) -> Result<Json, Error> {

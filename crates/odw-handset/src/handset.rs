@@ -273,6 +273,16 @@ impl Driver {
                         answer.map(|answer| answer.send(result).is_ok())
                     });
                 }
+                Output::Revoke(tag, papers) => {
+                    let (errands, answer, mail) = (self.errands.clone(), self.answers.remove(&tag), self.mail.clone());
+                    self.runtime.spawn(async move {
+                        let result = errands.revoke_agent(&papers).await;
+                        if let Ok((_, Some(nonce))) = &result {
+                            let _ = mail.send(Input::Revoked(nonce.clone()).into()).await;
+                        }
+                        answer.map(|answer| answer.send(result.map(|(reply, _)| reply)).is_ok())
+                    });
+                }
                 Output::Clerk(tag, client, request) => {
                     let asker = self.present.get(&client).map(Arc::downgrade).unwrap_or_default();
                     let (working, answer) =

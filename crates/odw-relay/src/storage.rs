@@ -47,7 +47,9 @@ impl Storage {
             let problem = match place {
                 Place::File(_) if moved(&file).exists() => format!("was moved to PostgreSQL; give its URL with {flag}"),
                 Place::Server(_) if file.is_file() => {
-                    format!("holds this relay's data; `odw relay move {flag} URL` brings it to PostgreSQL")
+                    format!(
+                        "holds data of its own; leave out {flag} and its setting to use that, or bring it to PostgreSQL with `odw relay move {flag} URL`"
+                    )
                 }
                 _ => continue,
             };

@@ -206,9 +206,16 @@ pub fn run(command: AgentCommand, context: &Context) -> Result<(), Error> {
                 handset.request(Instruct { document: block_on(operator.publish_posture(Some(steps)))? })?;
             }
             let papers = block_on(operator.renew(&old, terms.grant(Some(&old))?))?;
+            let desk = Profile::open(&context.folder()?)?;
+            let is_stale = desk.revoked_agents()?.contains(&old) && !crate::chain::bring_up_to_date(&desk, &old)?;
+            let caveat = if is_stale {
+                "\nIts chain settings were NOT brought up to yours; compare `odw chain show` in its home."
+            } else {
+                ""
+            };
             let delivery = handset.request(Instruct { document: papers.clone().into() })?.message;
             context.out.say(&format!(
-                "{}\n{delivery} Until then its old limits hold; `odw halt` stops it now.",
+                "{}\n{delivery} Until then its old limits hold; `odw halt` stops it now.{caveat}",
                 describe(&papers)
             ));
         }

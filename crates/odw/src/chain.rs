@@ -5,6 +5,7 @@ use odw_chain::{Address, Treasury, parse_address};
 use odw_handset::{
     Error, Profile,
     api::{Figure, Instrument, Setting},
+    policy::Papers,
     settlement::{ChainSettings, required},
 };
 use odw_http::Endpoint;
@@ -108,6 +109,14 @@ pub fn run(command: ChainCommand, context: &Context) -> Result<(), Error> {
         return Err(Error::new("agent_unchanged", message));
     }
     show(&profile, &left, context.out)
+}
+
+/// Gives an agent that was revoked the desk's settings, since changes have passed it over. Returns whether it has them.
+pub fn bring_up_to_date(desk: &Profile, papers: &Papers) -> Result<bool, Error> {
+    let Some(chain) = desk.settings.chain.clone() else { return Ok(true) };
+    let agent = desk.agents_here()?.into_iter().find(|(held, _)| held == papers).and_then(|(_, agent)| agent);
+    let is_alike = |agent: &Profile| agent.settings.chain.as_ref().is_none_or(|own| own.chain_id == chain.chain_id);
+    agent.filter(is_alike).map_or(Ok(false), |mut agent| store(&mut agent, chain.for_an_agent(), None).map(|()| true))
 }
 
 fn store(profile: &mut Profile, chain: ChainSettings, passphrase: Option<&str>) -> Result<(), Error> {

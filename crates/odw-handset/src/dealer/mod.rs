@@ -92,6 +92,8 @@ pub enum Input {
     Inbox(Result<Vec<(u64, Sync)>, Error>),
     /// The relay has all that [`Output::Recover`] held, for the restore of this time.
     Recovered(Millis),
+    /// [`Output::Revoke`] also ended the mandate with this nonce.
+    Revoked(String),
     /// The keeper has news.
     Keeper(Report),
     /// The answer to [`Output::FetchPrice`].
@@ -117,6 +119,8 @@ pub enum Output {
     Keeper(Errand),
     /// Do this, and answer the request with its result.
     Chore(Option<Tag>, Chore),
+    /// End an agent's mandate at the relay, and answer under this tag.
+    Revoke(Tag, Box<crate::policy::Papers>),
     /// Ask the oracle's price service for this feed's latest price.
     FetchPrice(odw_chain::B256),
     /// Have the clerk carry this out for a client, and answer the request.
@@ -300,6 +304,7 @@ impl Dealer {
             }
             Input::Listing(query, found) => self.receive_listing(&query, found)?,
             Input::Recovered(restored_at) => self.receive_recovered(restored_at)?,
+            Input::Revoked(nonce) => self.receive_revoked(nonce)?,
             Input::Keeper(report) => self.receive_report(report)?,
             Input::Inbox(rows) => self.receive_inbox(rows)?,
         }

@@ -40,6 +40,8 @@ pub struct Wards {
     stops: BTreeMap<PublicKey, Stops>,
     /// Papers that later ones have replaced, until their mandates expire. A restored relay may take them as good.
     replaced: Vec<Papers>,
+    /// The nonces of revoked mandates whose papers we may lack.
+    also_revoked: BTreeSet<String>,
     posture: Option<String>,
     last_beat: Millis,
     pub next_beat: Option<Millis>,
@@ -51,6 +53,7 @@ impl Wards {
             posture: ledger.fact("posture")?,
             stops: ledger.fact("agents_stops")?,
             replaced: ledger.fact("agents_replaced")?,
+            also_revoked: ledger.fact("nonces_revoked")?,
             ..Self::default()
         };
         ledger.fact::<Vec<Papers>>("agents")?.into_iter().for_each(|papers| wards.put(papers));
@@ -90,7 +93,8 @@ impl Wards {
     /// The nonce of each mandate that we have revoked, even if its agent has a new one.
     pub fn revoked_nonces(&self) -> Vec<String> {
         let all = self.all.values().map(|ward| &ward.papers).chain(&self.replaced);
-        all.filter(|papers| self.is_revoked(papers)).map(|papers| papers.mandate.nonce.clone()).collect()
+        let nonces = all.filter(|papers| self.is_revoked(papers)).map(|papers| &papers.mandate.nonce);
+        nonces.chain(&self.also_revoked).collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 
     fn is_revoked(&self, papers: &Papers) -> bool {
@@ -118,8 +122,8 @@ impl Dealer {
 
     /// Each connection repeats them until they are lifted, since nobody waits to see one fail.
     pub(super) fn send_halts_owed(&mut self) -> Result<(), DiskError> {
-        let agents: Vec<PublicKey> = self.ledger.fact(HALTS_OWED)?;
-        self.outputs.extend((!agents.is_empty()).then_some(Output::Chore(None, Chore::Halt { agents, all: false })));
+        let (agents, now): (Vec<PublicKey>, _) = (self.ledger.fact(HALTS_OWED)?, self.relay_now());
+        self.outputs.extend((!agents.is_empty()).then_some(Output::Chore(None, Chore::HaltOwed(agents, now))));
         Ok(())
     }
 
@@ -260,8 +264,13 @@ impl Dealer {
         self.settings.check_is_desk()?;
         let papers = Box::new(self.wards.named(agent)?.clone());
         self.change_stops(&[papers.policy.agent_pk], |stops, papers| stops.revoked_through = papers.policy.ts)?;
-        self.outputs.push(Output::Chore(Some(tag), Chore::Revoke(papers)));
+        self.outputs.push(Output::Revoke(tag, papers));
         Ok(())
+    }
+
+    pub(super) fn receive_revoked(&mut self, nonce: String) -> Result<(), DiskError> {
+        self.wards.also_revoked.insert(nonce);
+        self.ledger.set_fact("nonces_revoked", &self.wards.also_revoked)
     }
 
     /// A desk halts its agents, and an agent halts itself. Returns the job, if it is done by a frame on our own line.

@@ -200,6 +200,8 @@ fn check_documents(db: &Sql, table: &str, findings: &Findings) -> Result<u64, Di
 
 /// Checks a relay, which may be running, or a backup.
 pub fn check(storage: &Storage, watch: Watch<'_>) -> Result<Checked, StartError> {
+    // Or a setting that names PostgreSQL would have the live stores checked in a backup's place.
+    storage.check_files()?;
     let (journal, record) = (
         Journal::on(Sql::unchanged(&storage.journal, &journal::SCHEMA)?)?,
         Record { db: Sql::unchanged(&storage.record, &record::SCHEMA)? },
