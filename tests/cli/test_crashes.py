@@ -149,7 +149,9 @@ async def test_a_ledger_restored_from_an_older_copy_rebuilds_its_deals(anna, gol
     await anna.kill()
     shutil.rmtree(anna.folder)
     shutil.copytree(tmp_path / "backup", anna.folder)
-    assert await anna.deals() == before and len(before) == 3
+    # `booked_at` is the handset's own reading of the time, which the record does not hold.
+    rebuilt = [deal | {"booked_at": pytest.approx(deal["booked_at"], abs=5_000)} for deal in await anna.deals()]
+    assert rebuilt == before and len(before) == 3
     assert (await anna.status())["fault"] is None
 
 
