@@ -244,3 +244,22 @@ pub async fn download(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_may_be_plain() {
+        let origin = |typed: &str| typed.parse::<Endpoint>().map(|endpoint| endpoint.origin()).ok();
+        for host in ["127.0.0.1:7720", "localhost:7720", "[::1]:7720"] {
+            assert_eq!(origin(host), Some(format!("http://{host}")));
+            assert_eq!(origin(&format!(" HTTP://{host} ")), Some(format!("http://{host}")));
+        }
+        for host in ["relay.example", "192.0.2.1:7720", "localhost.example", "127.0.0.1.example"] {
+            assert_eq!(origin(host), Some(format!("https://{host}")));
+            assert_eq!(origin(&format!("http://{host}")), None);
+        }
+        assert_eq!(origin("http://localhost@relay.example"), None);
+    }
+}
