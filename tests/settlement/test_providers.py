@@ -39,15 +39,21 @@ async def test_a_price_that_hermes_fails_to_look_up_is_not_voided(chain, anna, t
     assert await chain.balance(anna.address) == START + 275
 
 
-async def test_a_passing_error_does_not_make_a_block_final(chain, provider, home, anna, tid):
-    own, first, error = provider._own_answer, await chain.rpc("eth_getBlockByNumber", "0x1", False), []
+async def stall_finality(chain, provider):
+    """Keeps `finalized` at block 1. Each answer put in the list that it returns is given once instead."""
+    own, first, failures = provider._own_answer, await chain.rpc("eth_getBlockByNumber", "0x1", False), []
 
     def answer(call):
         if call["method"] == "eth_getBlockByNumber" and call["params"][0] == "finalized":
-            return error.pop() if error else {"result": first}
+            return failures.pop() if failures else {"result": first}
         return own(call)
 
     provider._own_answer = answer
+    return failures
+
+
+async def test_a_passing_error_does_not_make_a_block_final(chain, provider, home, anna, tid):
+    error = await stall_finality(chain, provider)
     await ask_the_chain(anna, home)
     await chain.expire(3400)
     await anna.progress(tid, stage="CLAIMED", done=True)
@@ -110,14 +116,7 @@ async def test_an_address_that_echoes_its_input_has_not_signed(relay, bot):
     ids=["gateway", "geth", "reth"],
 )
 async def test_an_error_on_the_first_request_does_not_make_a_block_final(chain, provider, home, anna, tid, failure):
-    own, first, failures = provider._own_answer, await chain.rpc("eth_getBlockByNumber", "0x1", False), []
-
-    def answer(call):
-        if call["method"] == "eth_getBlockByNumber" and call["params"][0] == "finalized":
-            return failures.pop() if failures else {"result": first}
-        return own(call)
-
-    provider._own_answer = answer
+    failures = await stall_finality(chain, provider)
     await ask_the_chain(anna, home)
     await chain.expire(3400)
     await anna.progress(tid, stage="CLAIMED", done=True)

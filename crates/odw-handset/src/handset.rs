@@ -257,6 +257,15 @@ impl Driver {
         }
     }
 
+    /// Does some work off this thread, and gives its result to the request with this tag, if there is one.
+    fn answer_with(&mut self, tag: Option<Tag>, work: impl Future<Output = Result<Reply, Error>> + Send + 'static) {
+        let answer = tag.and_then(|tag| self.answers.remove(&tag));
+        self.runtime.spawn(async move {
+            let result = work.await;
+            answer.map(|answer| answer.send(result).is_ok())
+        });
+    }
+
     fn flush(&mut self, dealer: &mut Dealer) -> Result<(), DiskError> {
         for output in dealer.commit(self.errands.signer.clock.local())? {
             match output {
@@ -267,30 +276,22 @@ impl Driver {
                 }
                 Output::Keeper(errand) => drop(self.keeper.send(errand)),
                 Output::Chore(tag, chore) => {
-                    let (errands, answer) = (self.errands.clone(), tag.and_then(|tag| self.answers.remove(&tag)));
-                    self.runtime.spawn(async move {
-                        let result = errands.run(chore).await;
-                        answer.map(|answer| answer.send(result).is_ok())
-                    });
+                    let errands = self.errands.clone();
+                    self.answer_with(tag, async move { errands.run(chore).await });
                 }
                 Output::Revoke(tag, papers) => {
-                    let (errands, answer, mail) = (self.errands.clone(), self.answers.remove(&tag), self.mail.clone());
-                    self.runtime.spawn(async move {
-                        let result = errands.revoke_agent(&papers).await;
-                        if let Ok((_, Some(nonce))) = &result {
-                            let _ = mail.send(Input::Revoked(nonce.clone()).into()).await;
+                    let (errands, mail) = (self.errands.clone(), self.mail.clone());
+                    self.answer_with(Some(tag), async move {
+                        let (reply, other) = errands.revoke_agent(&papers).await?;
+                        if let Some(nonce) = other {
+                            let _ = mail.send(Input::Revoked(nonce).into()).await;
                         }
-                        answer.map(|answer| answer.send(result.map(|(reply, _)| reply)).is_ok())
+                        Ok(reply)
                     });
                 }
                 Output::Clerk(tag, client, request) => {
                     let asker = self.present.get(&client).map(Arc::downgrade).unwrap_or_default();
-                    let (working, answer) =
-                        (Arc::clone(&self.clerk).carry_out(*request, asker), self.answers.remove(&tag));
-                    self.runtime.spawn(async move {
-                        let result = working.await;
-                        answer.map(|answer| answer.send(result).is_ok())
-                    });
+                    self.answer_with(Some(tag), Arc::clone(&self.clerk).carry_out(*request, asker));
                 }
                 Output::Service(event) => {
                     let _inside = self.runtime.enter();

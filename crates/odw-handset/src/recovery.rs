@@ -1,6 +1,6 @@
 //! Giving a restored relay back what it may have lost of ours.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use odw_protocol::{
     Json, Millis,
@@ -31,7 +31,7 @@ pub struct Recovery {
     /// What a desk's agents do without it.
     pub posture: Option<Posture>,
     /// The nonces of the mandates that a desk has revoked.
-    pub revoked: Vec<String>,
+    pub revoked: BTreeSet<String>,
     /// An agent's own papers.
     pub papers: Option<Papers>,
     /// Our signed wallet link.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use odw_disk::KeyFile;
 use odw_protocol::{Millis, SecretKey};
-use odw_sql::{Place, Url};
+use odw_sql::{Place, Sql, Url};
 
 use crate::{StartError, journal::Journal, record::Record, shipper, upkeep::check_notary};
 
@@ -56,6 +56,12 @@ impl Storage {
             return Err(StartError::WouldFork(format!("{} {problem}", file.display())));
         }
         Ok(())
+    }
+
+    /// Both stores, only to be read.
+    pub(crate) fn unchanged(&self) -> Result<(Journal, Record), StartError> {
+        let journal = Journal::on(Sql::unchanged(&self.journal, &crate::journal::SCHEMA)?)?;
+        Ok((journal, Record { db: Sql::unchanged(&self.record, &crate::record::SCHEMA)? }))
     }
 
     /// The key that notarised the journal. A journal with none takes this one.

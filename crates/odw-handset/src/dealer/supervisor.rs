@@ -91,10 +91,10 @@ impl Wards {
     }
 
     /// The nonce of each mandate that we have revoked, even if its agent has a new one.
-    pub fn revoked_nonces(&self) -> Vec<String> {
+    pub fn revoked_nonces(&self) -> BTreeSet<String> {
         let all = self.all.values().map(|ward| &ward.papers).chain(&self.replaced);
         let nonces = all.filter(|papers| self.is_revoked(papers)).map(|papers| &papers.mandate.nonce);
-        nonces.chain(&self.also_revoked).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+        nonces.chain(&self.also_revoked).cloned().collect()
     }
 
     fn is_revoked(&self, papers: &Papers) -> bool {

@@ -23,8 +23,8 @@ use super::Watch;
 use crate::{
     StartError, Storage,
     exchange::Post,
-    journal::{self, Journal, Kind},
-    record::{self, Record},
+    journal::{Journal, Kind},
+    record::Record,
 };
 
 const RUN_MAX_FRAMES: usize = 256;
@@ -202,10 +202,7 @@ fn check_documents(db: &Sql, table: &str, findings: &Findings) -> Result<u64, Di
 pub fn check(storage: &Storage, watch: Watch<'_>) -> Result<Checked, StartError> {
     // Or a setting that names PostgreSQL would have the live stores checked in a backup's place.
     storage.check_files()?;
-    let (journal, record) = (
-        Journal::on(Sql::unchanged(&storage.journal, &journal::SCHEMA)?)?,
-        Record { db: Sql::unchanged(&storage.record, &record::SCHEMA)? },
-    );
+    let (journal, record) = storage.unchanged()?;
 
     let key = journal
         .relay_key()?

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use odw_disk::KeyFile;
 use odw_protocol::Millis;
-use odw_sql::{Place, Sql};
+use odw_sql::Place;
 use serde::Serialize;
 
 use super::{Watch, check_notary, copying::vacant};
@@ -32,10 +32,7 @@ pub struct Restored {
 
 /// A record that has outlived the journal is kept, since it holds more than the backup's.
 fn unpack(backup: &Storage, storage: &Storage, watch: Watch<'_>) -> Result<(), StartError> {
-    let (old_journal, old_record) = (
-        Journal::on(Sql::unchanged(&backup.journal, &journal::SCHEMA)?)?,
-        Record { db: Sql::unchanged(&backup.record, &record::SCHEMA)? },
-    );
+    let (old_journal, old_record) = backup.unchanged()?;
     let (journal, record) = (vacant(&storage.journal, &journal::SCHEMA)?, Record::open(&storage.record)?);
     let notary = old_journal.relay_key()?;
     let key =
