@@ -33,9 +33,9 @@ SETTINGS = {
 
 
 def programs() -> Path | None:
-    """The folder of the newest of Debian's servers, or else of the one on the PATH."""
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
-    found = debian[-1] if debian else shutil.which("initdb")
+    """The folder of the server on the PATH, or else of the newest of Debian's, which are not on it."""
+    debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    found = shutil.which("initdb") or max(debian, key=lambda path: float(path.parts[-3]), default=None)
     return Path(found).resolve().parent if found else None
 
 
@@ -51,20 +51,25 @@ def unprivileged() -> dict[str, Any]:
 class Postgres:
     """Keeps its port and its files across restarts. Its calls block, so under load use `asyncio.to_thread`."""
 
-    def __init__(self) -> None:
+    def __init__(self, standby_of: Postgres | None = None) -> None:
         found = programs()
         assert found, HOW_TO_GET
+        self.standby_of = standby_of
         self.programs, self.address, self.settings = found, free_address(), dict(SETTINGS)
         self.process: subprocess.Popen[bytes] | None = None
-        self._numbers = itertools.count(1)
+        self.admin, self._numbers = Database(self, "postgres"), itertools.count(1)
 
     def __enter__(self) -> Postgres:
         # The server's user cannot enter pytest's folders.
         self.folder = self._give(Path(tempfile.mkdtemp(prefix="odw-postgres-")))
         self.log = self.folder / "log"
         try:
-            login = ["-U", "odw", "-A", "password", "--pwfile", str(self.put("password", PASSWORD.encode()))]
-            command = [str(self.programs / "initdb"), "-D", "data", "-E", "UTF8", "--no-locale", "--no-sync", *login]
+            if self.standby_of:
+                program, flags = "pg_basebackup", ["-R", "-c", "fast", "-d", self.standby_of.admin.url]
+            else:
+                login = ["-U", "odw", "-A", "password", "--pwfile", str(self.put("password", PASSWORD.encode()))]
+                program, flags = "initdb", ["-E", "UTF8", "--no-locale", *login]
+            command = [str(self.programs / program), "-D", "data", "--no-sync", *flags]
             made = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **unprivileged())
             assert made.returncode == 0, made.stderr
             self.start()
@@ -144,10 +149,22 @@ class Postgres:
     def resume(self) -> None:
         self._signal_all(signal.SIGCONT)
 
+    def wait_for_standbys(self) -> None:
+        """Returns once no commit is answered before a standby has it."""
+        self.admin.run("ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf()")
+        deadline = time.monotonic() + PATIENCE_S
+        while not self.admin.rows("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"):
+            assert time.monotonic() < deadline, "no standby became synchronous"
+            time.sleep(POLL_S)
+
+    def promote(self) -> None:
+        """Makes a standby the primary, with no standby to wait for."""
+        self.admin.run("ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf(), pg_promote()")
+
     def create(self) -> Database:
         """A new, empty database."""
         name = f"odw{next(self._numbers)}"
-        Database(self, "postgres").run(f"CREATE DATABASE {name}")
+        self.admin.run(f"CREATE DATABASE {name}")
         return Database(self, name)
 
     @contextlib.contextmanager
@@ -155,13 +172,17 @@ class Postgres:
         """A new, empty database, which is dropped afterwards."""
         made = self.create()
         yield made
-        Database(self, "postgres").run(f"DROP DATABASE {made.name} WITH (FORCE)")
+        self.admin.run(f"DROP DATABASE {made.name} WITH (FORCE)")
 
 
 class Database:
     def __init__(self, server: Postgres, name: str) -> None:
         self.server, self.name = server, name
         self.url = f"postgres://odw:{PASSWORD}@{server.address}/{name}"
+
+    def on(self, *servers: Postgres) -> str:
+        """Its URL, with these hosts."""
+        return self.url.replace(self.server.address, ",".join(server.address for server in servers))
 
     def run(self, statement: str) -> str:
         """Runs SQL behind the product's back. Its tables are in `odw_journal`, `odw_record` and `odw_market`."""

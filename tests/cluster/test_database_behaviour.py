@@ -135,7 +135,7 @@ async def test_a_node_that_freezes_amid_a_long_answer_loses_the_lock(database, c
 
 @pytest.mark.parametrize("store", ["--journal", "--record"])
 async def test_a_database_that_cannot_hold_every_character_is_refused(postgres, tmp_path, store):
-    Database(postgres, "postgres").run("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    postgres.admin.run("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     relay = Relay(tmp_path, stores=(store, Database(postgres, "latin").url))
     with contextlib.suppress(RuntimeError):
         async with relay:

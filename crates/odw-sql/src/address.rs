@@ -9,7 +9,7 @@ use rustls::{
 };
 use tokio_postgres::{
     Config,
-    config::{Host, SslMode},
+    config::{Host, SslMode, TargetSessionAttrs},
 };
 
 /// It is shown without its password.
@@ -60,7 +60,8 @@ impl FromStr for Url {
             Some(_) => return Err("`sslmode` is disable, or verify-full".into()),
         };
         for config in &mut hosts {
-            config.ssl_mode(mode);
+            // Readers too pass over a standby, since it may lack what was acknowledged.
+            config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
             if let Some(password) = std::env::var("PGPASSWORD").ok().filter(|_| config.get_password().is_none()) {
                 config.password(password);
             }
