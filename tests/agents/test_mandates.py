@@ -88,6 +88,16 @@ async def test_a_revoked_agent_deals_nothing(relay, anna, ada, bot, conv):
     assert (await relay.read(f"/pub/directory?pk={ada.pk}"))["rows"][0]["revoked"]
 
 
+async def test_a_revoked_agent_cannot_fall_back_on_a_renewal_that_it_never_countersigned(relay, anna, ada):
+    await ada("line", "stop")
+    await anna("agent", "renew", "ada")
+    (unused,) = (await anna("agent", "list"))["agents"]
+    await anna("agent", "renew", "ada")
+    await anna("agent", "revoke", "ada")
+    mandate = json.loads(unused["papers"])["mandate"]
+    await relay.register(ada.key.document("agent1", mandate=mandate), refused="mandate_invalid")
+
+
 async def called_by(gold, agent, **fields):
     conv = await agent.ring(gold.key, **fields)
     await gold.hears("ring")

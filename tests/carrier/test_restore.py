@@ -132,6 +132,24 @@ async def test_a_handset_bars_the_ids_of_its_lost_lines_though_they_had_closed(r
         await taker.refused("conv_exists", conv, "CALL", {"callee": gold.key.pk, "instrument": "XAU-USD"})
 
 
+async def test_a_second_restore_does_not_free_the_ids_that_the_first_lost(relay, carrier, home):
+    gold, taker = await home.init("GOLD", relay.url), await relay.desk()
+    backup = await carrier.back_up()
+    lost = await taker.ring(gold.key)
+    await gold.hears("ring")
+    carrier.lose()
+    await carrier.restore(backup)
+    first = await eventually(lambda: recovered(gold))
+    for _ in range(200):
+        await taker.say(last := await taker.ring(gold.key), "END")
+    await gold.hears("missed", lambda event: event["conv"] == last)
+    await relay.shipped()
+    carrier.lose("journal")
+    await carrier.restore()
+    await eventually(lambda: recovered(gold), lambda at: at != first)
+    await taker.refused("conv_exists", lost, "CALL", {"callee": gold.key.pk, "instrument": "XAU-USD"} | taker.restore)
+
+
 async def test_a_used_key_with_empty_stores_is_published_as_a_restore(relay, carrier):
     taker, maker, conv = await relay.pair()
     call = (await relay.transcript(conv, taker.key))[0]
@@ -183,8 +201,11 @@ async def test_an_agent_that_the_backup_never_knew_does_not_escape_its_halt(rela
     await relay.register(halt(operator, key, True))
     carrier.lose()
     await carrier.restore(backup)
+    await relay.register(halt(operator, await relay.agent(operator), False))
     agent = await relay.line(key)
-    await agent.refused("halted", await agent.talk_to(maker, mandate=mandate), "QUOTE", firm())
+    await agent.refused("halted", conv := await agent.talk_to(maker, mandate=mandate), "QUOTE", firm())
+    await relay.register(halt(operator, key, False))
+    await agent.quote(conv)
 
 
 @pytest.mark.parametrize("has_backup", [True, False], ids=["old-backup", "record-alone"])
@@ -329,6 +350,34 @@ async def test_a_desk_and_its_agent_post_again_what_the_backup_lacks(relay, carr
         for profile in (gold, agent):
             await eventually(lambda profile=profile: recovered(profile))
         assert await directory() == before
+
+
+async def test_a_wallet_link_is_posted_again_though_the_handset_never_read_it_back(relay, carrier, home):
+    gold = await home.init("GOLD", relay.url)
+    backup = await carrier.back_up()
+    await gold("line", "stop")
+    await gold("wallet", "new")
+    link = (await listing(relay, gold.key))["evm_link"]
+    carrier.lose()
+    await carrier.restore(backup)
+    await gold.status()
+    await eventually(lambda: recovered(gold))
+    assert link and (await listing(relay, gold.key))["evm_link"] == link
+
+
+async def test_more_revocations_than_an_address_may_post_at_once_are_all_posted_again(relay, carrier, home):
+    anna = await home.init("ANNA", relay.url)
+    await anna("agent", "new", "ada", *flags(**GRANT))
+    backup = await carrier.back_up()
+    for _ in range(3):
+        await anna("agent", "renew", "ada")
+    await anna("agent", "revoke", "ada")
+    carrier.lose()
+    relay.flags = ("--edge-limit", "3")
+    await carrier.restore(backup)
+    await eventually(lambda: recovered(anna))
+    nonces = [row["mandate_nonce"] for row in await rows(relay, "/pub/revocations") if row["v"] == "revoke1"]
+    assert len(nonces) == len(set(nonces)) == 4
 
 
 async def test_a_revoked_mandate_stays_revoked_though_it_was_renewed(relay, carrier, home):

@@ -1,6 +1,6 @@
 //! Work over the relay's HTTP interface, which needs the key and relay time but no ledger.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use odw_protocol::{
@@ -18,6 +18,9 @@ use crate::{
     policy::Papers,
     relay_client::{RelayClient, Signer},
 };
+
+/// A relay's rate limit counts over ten seconds, so a full window clears within this many pauses.
+pub(crate) const RATE_PAUSES: (u32, Duration) = (24, Duration::from_millis(500));
 
 /// Something that the dealer has decided, to be carried out and answered off its thread.
 #[derive(Debug)]
@@ -43,6 +46,17 @@ pub enum Chore {
 pub struct Errands {
     pub relay: RelayClient,
     pub signer: Signer,
+}
+
+/// Waits out the relay's limit on an address. A long series of posts that began again at each refusal would never end.
+pub(crate) async fn unhurried<T, F: Future<Output = Result<T, Error>>>(post: impl Fn() -> F) -> Result<T, Error> {
+    for _ in 0..RATE_PAUSES.0 {
+        match post().await {
+            Err(error) if error.code == "rate_limited" => tokio::time::sleep(RATE_PAUSES.1).await,
+            answer => return answer,
+        }
+    }
+    post().await
 }
 
 impl Errands {
@@ -96,14 +110,16 @@ impl Errands {
         }))
     }
 
-    /// Ends an agent's mandate. Returns the nonce of the one that was in force, if that is another, which it ends too.
-    pub async fn revoke_agent(&self, papers: &Papers) -> Result<(Reply, Option<String>), Error> {
+    /// Ends an agent's mandate, and its `earlier` ones. Returns the nonce of the one that was in force, if that is
+    /// another, which it ends too.
+    pub async fn revoke_agent(&self, papers: &Papers, earlier: &[String]) -> Result<(Reply, Option<String>), Error> {
         // A renewal may not have reached the agent, or may be later than a key backup.
         let listed = self.relay.look_up(&Query::Key(papers.policy.agent_pk)).await?.and_then(|listing| listing.mandate);
         let in_force = listed.and_then(|mandate| Mandate::verify(&mandate).ok()).map(|mandate| mandate.nonce);
         let other = in_force.filter(|nonce| *nonce != papers.mandate.nonce);
-        for nonce in other.iter().chain([&papers.mandate.nonce]) {
-            self.revoke(nonce).await?;
+        let earlier = earlier.iter().filter(|nonce| other.as_ref() != Some(nonce));
+        for nonce in other.iter().chain([&papers.mandate.nonce]).chain(earlier) {
+            unhurried(|| self.revoke(nonce)).await?;
         }
         let handle = &papers.policy.handle;
         let message =

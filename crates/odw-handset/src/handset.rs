@@ -279,10 +279,10 @@ impl Driver {
                     let errands = self.errands.clone();
                     self.answer_with(tag, async move { errands.run(chore).await });
                 }
-                Output::Revoke(tag, papers) => {
+                Output::Revoke(tag, papers, earlier) => {
                     let (errands, mail) = (self.errands.clone(), self.mail.clone());
                     self.answer_with(Some(tag), async move {
-                        let (reply, other) = errands.revoke_agent(&papers).await?;
+                        let (reply, other) = errands.revoke_agent(&papers, &earlier).await?;
                         if let Some(nonce) = other {
                             let _ = mail.send(Input::Revoked(nonce).into()).await;
                         }

@@ -39,6 +39,9 @@ pub struct Settings {
     pub manual_confirm: bool,
     /// The linked settlement wallet.
     pub wallet: Option<LinkedWallet>,
+    /// Its signed link, for a relay that loses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wallet_link: Option<String>,
     /// The chain that deals settle on.
     pub chain: Option<ChainSettings>,
     /// An agent's papers. A desk has none.
@@ -71,6 +74,7 @@ impl Settings {
             relay_pk,
             manual_confirm: false,
             wallet: None,
+            wallet_link: None,
             chain: None,
             agent: None,
             market: None,

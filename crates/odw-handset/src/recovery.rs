@@ -11,7 +11,7 @@ use odw_protocol::{
 
 use crate::{
     About, Error,
-    chores::{Chore, Errands},
+    chores::{Chore, Errands, unhurried},
     dealer::Query,
     policy::Papers,
 };
@@ -24,8 +24,8 @@ const RETRIES: (u32, Duration) = (30, Duration::from_secs(2));
 pub struct Recovery {
     /// When the relay was restored.
     pub restored_at: Millis,
-    /// Those of our earlier calls, newest first.
-    pub receipts: Vec<Receipt>,
+    /// Those of our earlier calls, newest first, in one list for each restore that they came before.
+    pub receipts: Vec<Vec<Receipt>>,
     /// A desk's dealing code, and what it registered with it.
     pub desk: Option<(String, About)>,
     /// What a desk's agents do without it.
@@ -39,8 +39,8 @@ pub struct Recovery {
 }
 
 /// Passes over a refusal that no later try would mend, such as that of an expired mandate.
-fn unless_final<T>(result: Result<T, Error>) -> Result<(), Error> {
-    match result {
+async fn unless_final<T, F: Future<Output = Result<T, Error>>>(post: impl Fn() -> F) -> Result<(), Error> {
+    match unhurried(post).await {
         Err(error)
             if !matches!(error.code.as_str(), "code_taken" | "mandate_invalid" | "stale_document" | "suspended") =>
         {
@@ -64,11 +64,14 @@ impl Errands {
         false
     }
 
-    /// A relay loses only its newest conversations, so this ends at the first page of which it knows all.
-    async fn show_receipts(&self, receipts: &[Receipt]) -> Result<(), Error> {
-        for page in receipts.chunks(RECEIPTS_MAX_PER_POST) {
-            if self.relay.show_receipts(page).await?.lost == 0 {
-                break;
+    /// A restore loses only the conversations just before it, so each list ends at the first page of which the relay
+    /// knows all. Those of an earlier restore are shown again, since this one may have lost the bars on them.
+    async fn show_receipts(&self, lists: &[Vec<Receipt>]) -> Result<(), Error> {
+        for receipts in lists {
+            for page in receipts.chunks(RECEIPTS_MAX_PER_POST) {
+                if unhurried(|| self.relay.show_receipts(page)).await?.lost == 0 {
+                    break;
+                }
             }
         }
         Ok(())
@@ -78,24 +81,24 @@ impl Errands {
         let key = &self.signer.key;
         let listing = self.relay.look_up(&Query::Key(key.public())).await?;
         if let Some((code, about)) = recovery.desk.as_ref().filter(|_| listing.is_none()) {
-            unless_final(self.register_now("desk", |ts| about.sign(key, code, ts)).await)?;
+            unless_final(|| self.register_now("desk", |ts| about.sign(key, code, ts))).await?;
         }
         let (mandate, posture, link) =
             listing.map(|listing| (listing.mandate, listing.posture, listing.evm_link)).unwrap_or_default();
         for nonce in &recovery.revoked {
-            unless_final(self.revoke(nonce).await)?;
+            unless_final(|| self.revoke(nonce)).await?;
         }
         let published = posture.and_then(|signed| Posture::verify(&signed).ok());
         if let Some(ours) = recovery.posture.as_ref().filter(|ours| published.is_none_or(|theirs| theirs.ts < ours.ts))
         {
-            unless_final(self.register_now("posture", |ts| Posture { ts, ..ours.clone() }.sign(key)).await)?;
+            unless_final(|| self.register_now("posture", |ts| Posture { ts, ..ours.clone() }.sign(key))).await?;
         }
         if let Some(papers) = recovery.papers.as_ref().filter(|papers| mandate.as_ref() != Some(&papers.policy.mandate))
         {
-            unless_final(self.run(Chore::Countersign(Box::new(papers.clone()))).await)?;
+            unless_final(|| self.run(Chore::Countersign(Box::new(papers.clone())))).await?;
         }
         match recovery.link.as_ref().filter(|_| recovery.link != link) {
-            Some(ours) => unless_final(self.relay.register("evmlink", ours).await),
+            Some(ours) => unless_final(|| self.relay.register("evmlink", ours)).await,
             None => Ok(()),
         }
     }

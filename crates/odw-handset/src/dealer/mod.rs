@@ -119,8 +119,8 @@ pub enum Output {
     Keeper(Errand),
     /// Do this, and answer the request with its result.
     Chore(Option<Tag>, Chore),
-    /// End an agent's mandate at the relay, and answer under this tag.
-    Revoke(Tag, Box<crate::policy::Papers>),
+    /// End an agent's mandate at the relay, with those of these nonces that it replaced, and answer under this tag.
+    Revoke(Tag, Box<crate::policy::Papers>, Vec<String>),
     /// Ask the oracle's price service for this feed's latest price.
     FetchPrice(odw_chain::B256),
     /// Have the clerk carry this out for a client, and answer the request.

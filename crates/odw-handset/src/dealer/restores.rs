@@ -1,6 +1,7 @@
 //! A relay that says, under its key, that it was restored: what it has lost is no lie, and we give back what we can.
 
-use odw_chain::EvmLink;
+use std::collections::BTreeSet;
+
 use odw_disk::DiskError;
 use odw_protocol::{
     ConvId, Fault, Millis, Transcript,
@@ -13,6 +14,8 @@ use crate::{Recovery, api::Happening};
 
 /// The fact that holds the time of the last restore that we have made good.
 const RECOVERED: &str = "recovered";
+/// The fact that lists the time of each restore that we have heard of.
+const RESTORES: &str = "restores";
 
 impl Dealer {
     pub(super) fn receive_restore(&mut self, signed: Option<&str>) -> Result<(), DiskError> {
@@ -23,18 +26,20 @@ impl Dealer {
         if restored_at <= self.ledger.fact(RECOVERED)? {
             return Ok(());
         }
-        let is_in_use = |signed: &_| {
-            EvmLink::read(signed)
-                .is_ok_and(|link| self.settings.wallet.is_some_and(|wallet| wallet.link == link.digest))
-        };
+        let mut restores: BTreeSet<Millis> = self.ledger.fact(RESTORES)?;
+        restores.insert(restored_at);
+        self.ledger.set_fact(RESTORES, &restores)?;
+        let (receipts, next_restore) =
+            (self.ledger.call_receipts(restored_at)?, |rts| restores.range(rts + 1..).next());
+        let receipts = receipts.chunk_by(|one, other| next_restore(one.rts) == next_restore(other.rts));
         let recovery = Recovery {
             restored_at,
-            receipts: self.ledger.call_receipts(restored_at)?,
+            receipts: receipts.map(Vec::from).collect(),
             desk: self.agent.is_none().then(|| (self.settings.code.clone(), self.settings.about.clone())),
             posture: self.wards.posture().filter(|_| self.agent.is_none()),
             revoked: self.wards.revoked_nonces(),
             papers: self.agent.as_ref().map(|agent| agent.papers.clone()),
-            link: self.ledger.listing(self.key.public())?.and_then(|listing| listing.evm_link).filter(is_in_use),
+            link: self.settings.wallet_link.as_ref().and_then(|signed| signed.parse().ok()),
         };
         self.outputs.push(Output::Recover(Box::new(recovery)));
         Ok(())

@@ -38,7 +38,8 @@ const HALTS_OWED: &str = "halts_owed";
 pub struct Wards {
     all: BTreeMap<PublicKey, Ward>,
     stops: BTreeMap<PublicKey, Stops>,
-    /// Papers that later ones have replaced, until their mandates expire. A restored relay may take them as good.
+    /// Papers that later ones have replaced, until their mandates expire. A relay that never saw one bound, or
+    /// has lost it, takes it as good.
     replaced: Vec<Papers>,
     /// The nonces of revoked mandates whose papers we may lack.
     also_revoked: BTreeSet<String>,
@@ -264,7 +265,9 @@ impl Dealer {
         self.settings.check_is_desk()?;
         let papers = Box::new(self.wards.named(agent)?.clone());
         self.change_stops(&[papers.policy.agent_pk], |stops, papers| stops.revoked_through = papers.policy.ts)?;
-        self.outputs.push(Output::Revoke(tag, papers));
+        let earlier = self.wards.replaced.iter().filter(|old| old.policy.agent_pk == papers.policy.agent_pk);
+        let earlier = earlier.map(|old| old.mandate.nonce.clone()).collect();
+        self.outputs.push(Output::Revoke(tag, papers, earlier));
         Ok(())
     }
 

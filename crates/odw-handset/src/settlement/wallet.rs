@@ -74,9 +74,9 @@ impl Profile {
         if self.settings.wallet.is_some_and(|old| old.address != address) {
             self.check_nothing_is_settling()?;
         }
-        RelayClient::new(self.settings.relay.clone())?
-            .register("evmlink", &EvmLink::sign(message, key, signature))
-            .await?;
+        let signed = EvmLink::sign(message, key, signature);
+        RelayClient::new(self.settings.relay.clone())?.register("evmlink", &signed).await?;
+        self.settings.wallet_link = Some(signed.to_string());
         self.settings.wallet = Some(LinkedWallet { address, link });
         self.save()
     }

@@ -11,11 +11,10 @@ use super::{Clerk, SIGN};
 use crate::{
     Error,
     api::{Call, Chat, Close, Event, Happening, Outcome, Pickup, Request, Span},
+    chores::RATE_PAUSES,
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A relay's rate limit counts over ten seconds, so a full window clears within this many pauses.
-const RATE_PAUSES: (u32, Duration) = (24, Duration::from_millis(500));
 const UNREAD_MAX_MESSAGES: usize = 256;
 const TALKS_MAX: usize = 256;
 const TALKS_MAX_PER_PEER: usize = 8;

@@ -197,7 +197,7 @@ impl Registry {
             nonce: mandate.nonce,
             valid_until: mandate.valid_until,
             link: old.as_ref().and_then(|old| old.link.clone()),
-            halted: old.map_or_else(|| journal.may_have_lost_a_halt(mandate.operator_pk), |old| Ok(old.halted))?,
+            halted: old.map_or_else(|| journal.may_have_lost_a_halt(), |old| Ok(old.halted))?,
         };
         let standing = Standing { suspended: !desk.suspensions.is_empty(), ..entry.standing(now) };
         match standing.mandate_fault {

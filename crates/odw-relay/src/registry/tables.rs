@@ -3,7 +3,7 @@
 use odw_disk::DiskError;
 use odw_protocol::{
     Json, Millis, PublicKey,
-    document::{Axe, Document, HaltAll, Mandate, Restore, Revoke, Suspension},
+    document::{Axe, Document, Mandate, Restore, Revoke, Suspension},
     feeds::Listing,
     limits::PAGE_MAX_ROWS,
 };
@@ -65,16 +65,10 @@ impl Journal {
         Ok(())
     }
 
-    /// Whether an agent that we do not know may be one that was halted or revoked before a restore. An operator that has
-    /// lifted any halt since then knows of the restore.
-    pub(super) fn may_have_lost_a_halt(&self, operator: PublicKey) -> Result<bool, DiskError> {
-        let Some((at, _)) = self.db.fact::<(Millis, String)>("restored")? else { return Ok(false) };
-        let sql = "SELECT document FROM document WHERE kind = ?1 AND signer = ?2 AND ts >= ?3";
-        Ok(self
-            .db
-            .jsons::<HaltAll>(sql, values![HaltAll::V, operator.to_string(), at])?
-            .iter()
-            .all(|order| order.halted))
+    /// Whether an agent that we do not know may be one that was halted before a restore. A mandate has no date, so a
+    /// new agent and a lost one look alike.
+    pub(super) fn may_have_lost_a_halt(&self) -> Result<bool, DiskError> {
+        Ok(self.db.fact::<(Millis, String)>("restored")?.is_some())
     }
 
     /// Every agent.
