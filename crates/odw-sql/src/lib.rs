@@ -83,7 +83,11 @@ impl Sql {
     pub fn open(place: &Place, schema: &Schema) -> Result<Self> {
         Ok(Self::on(match place {
             Place::File(path) => Engine::Lite(Database::open(path, &schema.format)?),
-            Place::Server(url) => Engine::Postgres(Postgres::connect(url, schema)?.migrated(schema)?.into()),
+            Place::Server(url) => {
+                // It takes a second connection to show a pooler that shares sessions.
+                let (server, _) = (Postgres::connect(url, schema)?, Postgres::connect(url, schema)?);
+                Engine::Postgres(server.migrated(schema)?.into())
+            }
         }))
     }
 

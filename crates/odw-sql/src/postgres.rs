@@ -28,6 +28,11 @@ const SESSION: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval 
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
+/// Settings, locks and `LISTEN` belong to a session, so one that another of our connections has marked is refused.
+const CLAIM: &str = "DO $$ BEGIN IF current_setting('odw.claimed', true) = 'yes' THEN
+    RAISE 'a pooler shares its sessions between clients; connect directly, or pool by session'; END IF; END $$;
+    SET odw.claimed = 'yes'";
+
 /// One thread moves every connection's bytes, so that any other thread can block on one.
 static DRIVER: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
@@ -117,7 +122,7 @@ impl Postgres {
             in_transaction: false.into(),
             waker,
         };
-        server.run(&format!("SET search_path = odw_{}; {SESSION}", schema.format.name)).map(|()| server)
+        server.run(&format!("{CLAIM}; SET search_path = odw_{}; {SESSION}", schema.format.name)).map(|()| server)
     }
 
     fn number(&self, sql: &str) -> Result<usize> {
