@@ -51,8 +51,9 @@ async def test_a_standby_that_is_behind_is_never_backed_up(postgres, journal, st
         run = await home.run(
             "relay", "backup", tmp_path / "old", "--data", relay.data, "--journal", journal.on(standby)
         )
-        assert run.code > 0 and "does not allow writes" in run.err, run
+        assert run.code > 0 and "it is a standby" in run.err, run
         relay.stores = ("--journal", journal.on(standby, postgres))
+        journal.run(f"ALTER DATABASE {journal.name} SET default_transaction_read_only = on")
         checked = await home.run("--json", "relay", "check", "--data", await Carrier(relay, home).back_up())
         assert checked.reply["frames"] == 2
 

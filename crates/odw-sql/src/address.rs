@@ -9,7 +9,7 @@ use rustls::{
 };
 use tokio_postgres::{
     Config,
-    config::{Host, SslMode, TargetSessionAttrs},
+    config::{Host, SslMode},
 };
 
 /// It is shown without its password.
@@ -60,8 +60,7 @@ impl FromStr for Url {
             Some(_) => return Err("`sslmode` is disable, or verify-full".into()),
         };
         for config in &mut hosts {
-            // Readers too pass over a standby, since it may lack what was acknowledged.
-            config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+            config.ssl_mode(mode);
             if let Some(password) = std::env::var("PGPASSWORD").ok().filter(|_| config.get_password().is_none()) {
                 config.password(password);
             }

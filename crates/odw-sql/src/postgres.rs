@@ -12,7 +12,7 @@ use std::{
 use futures_util::StreamExt;
 use odw_disk::DiskError;
 use tokio::{runtime::Runtime, task::AbortHandle};
-use tokio_postgres::{AsyncMessage, Client, Statement, types::ToSql};
+use tokio_postgres::{AsyncMessage, Client, Config, Statement, types::ToSql};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Result, Row, Schema, Url, Value, values};
@@ -28,10 +28,13 @@ const SESSION: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval 
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
-/// Settings, locks and `LISTEN` belong to a session, so one that another of our connections has marked is refused.
-const CLAIM: &str = "DO $$ BEGIN IF current_setting('odw.claimed', true) = 'yes' THEN
-    RAISE 'a pooler shares its sessions between clients; connect directly, or pool by session'; END IF; END $$;
-    SET odw.claimed = 'yes'";
+/// Even a reader refuses a standby, which may lack what was acknowledged. Settings, locks and `LISTEN` belong to a
+/// session, so one that another of our connections has marked is refused too.
+const CLAIM: &str = "DO $$ BEGIN
+    IF pg_is_in_recovery() THEN RAISE 'it is a standby, which may be behind; name the primary'; END IF;
+    IF current_setting('odw.claimed', true) = 'yes' THEN
+        RAISE 'a pooler shares its sessions between clients; connect directly, or pool by session';
+    END IF; END $$; SET odw.claimed = 'yes'";
 
 /// One thread moves every connection's bytes, so that any other thread can block on one.
 static DRIVER: LazyLock<Runtime> = LazyLock::new(|| {
@@ -92,13 +95,16 @@ async fn answers(unanswered: Vec<Sent>) -> Outcome<()> {
 }
 
 impl Postgres {
+    /// Takes the first of the URL's hosts that will do.
     pub fn connect(url: &Url, schema: &Schema) -> Result<Self> {
+        let mut tries = url.hosts.iter().map(|host| Self::connect_to(host, url, schema));
+        let first = tries.next().expect("a URL has a host");
+        first.or_else(|why| tries.find(Result::is_ok).unwrap_or(Err(why)))
+    }
+
+    fn connect_to(host: &Config, url: &Url, schema: &Schema) -> Result<Self> {
         let (name, waker) = (url.to_string(), Arc::<OnceLock<Waker>>::default());
-        let connected = url.tls().map(MakeRustlsConnect::new).and_then(|tls| {
-            let mut tries = url.hosts.iter().map(|host| within(CONNECT_WITHIN, host.connect(tls.clone())));
-            let first = tries.next().expect("a URL has a host");
-            first.or_else(|why| tries.find(|tried| tried.is_ok()).unwrap_or(Err(why)))
-        });
+        let connected = url.tls().and_then(|tls| within(CONNECT_WITHIN, host.connect(MakeRustlsConnect::new(tls))));
         let ((client, mut connection), wake) =
             (connected.map_err(|why| DiskError::at(&name, why))?, Arc::clone(&waker));
         let connection = DRIVER.spawn(async move {
