@@ -365,6 +365,28 @@ async def test_a_wallet_link_is_posted_again_though_the_handset_never_read_it_ba
     assert link and (await listing(relay, gold.key))["evm_link"] == link
 
 
+async def test_no_replaced_wallet_link_comes_back_by_a_replay_or_an_old_key_backup(relay, carrier, home, tmp_path):
+    gold, copy = await home.init("GOLD", relay.url), Profile(home, "COPY")
+    backup = await carrier.back_up()
+    gold.env = copy.env = {"ODW_PASSPHRASE": "correct horse"}
+    await gold("wallet", "new")
+    old = (await listing(relay, gold.key))["evm_link"]
+    await gold("key", "backup", tmp_path / "keys")
+    (gold.folder / "wallet.json").unlink()
+    await gold("wallet", "new")
+    new = (await listing(relay, gold.key))["evm_link"]
+    await gold.status()
+    carrier.lose()
+    await carrier.restore(backup)
+    await eventually(lambda: recovered(gold))
+    await relay.register(old, refused="stale_document")
+    await gold("line", "stop")
+    await copy("key", "restore", tmp_path / "keys")
+    await copy.status()
+    await eventually(lambda: recovered(copy))
+    assert (await listing(relay, gold.key))["evm_link"] == new != old
+
+
 async def test_more_revocations_than_an_address_may_post_at_once_are_all_posted_again(relay, carrier, home):
     anna = await home.init("ANNA", relay.url)
     await anna("agent", "new", "ada", *flags(**GRANT))

@@ -39,9 +39,9 @@ pub struct Settings {
     pub manual_confirm: bool,
     /// The linked settlement wallet.
     pub wallet: Option<LinkedWallet>,
-    /// Its signed link, for a relay that loses it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wallet_link: Option<String>,
+    /// Each wallet link that it has signed, oldest first, for a relay that loses them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wallet_links: Vec<String>,
     /// The chain that deals settle on.
     pub chain: Option<ChainSettings>,
     /// An agent's papers. A desk has none.
@@ -74,7 +74,7 @@ impl Settings {
             relay_pk,
             manual_confirm: false,
             wallet: None,
-            wallet_link: None,
+            wallet_links: Vec::new(),
             chain: None,
             agent: None,
             market: None,

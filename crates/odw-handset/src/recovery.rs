@@ -34,18 +34,15 @@ pub struct Recovery {
     pub revoked: BTreeSet<String>,
     /// An agent's own papers.
     pub papers: Option<Papers>,
-    /// Our signed wallet link.
-    pub link: Option<Json>,
+    /// Our signed wallet links, oldest first.
+    pub links: Vec<Json>,
 }
 
 /// Passes over a refusal that no later try would mend, such as that of an expired mandate.
 async fn unless_final<T, F: Future<Output = Result<T, Error>>>(post: impl Fn() -> F) -> Result<(), Error> {
+    const FINAL: [&str; 5] = ["bad_signature", "code_taken", "mandate_invalid", "stale_document", "suspended"];
     match unhurried(post).await {
-        Err(error)
-            if !matches!(error.code.as_str(), "code_taken" | "mandate_invalid" | "stale_document" | "suspended") =>
-        {
-            Err(error)
-        }
+        Err(error) if !FINAL.contains(&error.code.as_str()) => Err(error),
         _ => Ok(()),
     }
 }
@@ -97,9 +94,14 @@ impl Errands {
         {
             unless_final(|| self.run(Chore::Countersign(Box::new(papers.clone())))).await?;
         }
-        match recovery.link.as_ref().filter(|_| recovery.link != link) {
-            Some(ours) => unless_final(|| self.relay.register("evmlink", ours)).await,
-            None => Ok(()),
+        // Each goes in its turn, so that nobody can replay one later. A listed link that we do not know is newer than
+        // the key backup that this profile came from.
+        let mut links = recovery.links.iter();
+        if link.is_none_or(|listed| links.any(|ours| *ours == listed)) {
+            for ours in links {
+                unless_final(|| self.relay.register("evmlink", ours)).await?;
+            }
         }
+        Ok(())
     }
 }

@@ -39,7 +39,7 @@ impl Dealer {
             posture: self.wards.posture().filter(|_| self.agent.is_none()),
             revoked: self.wards.revoked_nonces(),
             papers: self.agent.as_ref().map(|agent| agent.papers.clone()),
-            link: self.settings.wallet_link.as_ref().and_then(|signed| signed.parse().ok()),
+            links: self.settings.wallet_links.iter().filter_map(|signed| signed.parse().ok()).collect(),
         };
         self.outputs.push(Output::Recover(Box::new(recovery)));
         Ok(())

@@ -76,7 +76,7 @@ impl Profile {
         }
         let signed = EvmLink::sign(message, key, signature);
         RelayClient::new(self.settings.relay.clone())?.register("evmlink", &signed).await?;
-        self.settings.wallet_link = Some(signed.to_string());
+        self.settings.wallet_links.push(signed.to_string());
         self.settings.wallet = Some(LinkedWallet { address, link });
         self.save()
     }
