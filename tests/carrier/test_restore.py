@@ -365,12 +365,16 @@ async def test_a_wallet_link_is_posted_again_though_the_handset_never_read_it_ba
     assert link and (await listing(relay, gold.key))["evm_link"] == link
 
 
-async def test_no_replaced_wallet_link_comes_back_by_a_replay_or_an_old_key_backup(relay, carrier, home, tmp_path):
+@pytest.mark.parametrize("kept", [False, True], ids=["both-lost", "first-kept"])
+async def test_no_replaced_wallet_link_comes_back_by_a_replay_or_an_old_key_backup(
+    relay, carrier, home, tmp_path, kept
+):
     gold, copy = await home.init("GOLD", relay.url), Profile(home, "COPY")
     backup = await carrier.back_up()
     gold.env = copy.env = {"ODW_PASSPHRASE": "correct horse"}
     await gold("wallet", "new")
     old = (await listing(relay, gold.key))["evm_link"]
+    backup = await carrier.back_up("later") if kept else backup
     await gold("key", "backup", tmp_path / "keys")
     (gold.folder / "wallet.json").unlink()
     await gold("wallet", "new")
