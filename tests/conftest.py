@@ -1,4 +1,3 @@
-import os
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -8,7 +7,7 @@ pytest.register_assert_rewrite("client")
 
 from client import Home, Line, Profile, Proxy, Relay  # noqa: E402
 from client.chain import Chain  # noqa: E402
-from client.postgres import HOW_TO_GET, Database, Postgres, programs  # noqa: E402
+from client.postgres import HOW_TO_GET, Database, Postgres, go_without, programs  # noqa: E402
 
 ON_BOTH_DATABASES = (
     "wire",
@@ -37,7 +36,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture(scope="session")
 def has_postgres() -> None:
     if not programs():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(HOW_TO_GET)
+        go_without(HOW_TO_GET)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import pytest
 
 from .process import free_address
 from .waiting import PATIENCE_S, POLL_S
@@ -37,6 +39,13 @@ def programs() -> Path | None:
     debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     found = shutil.which("initdb") or max(debian, key=lambda path: float(path.parts[-3]), default=None)
     return Path(found).resolve().parent if found else None
+
+
+def go_without(how_to_get: str) -> NoReturn:
+    """Leaves out a test whose program is missing. Under CI that is a failure."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(how_to_get)
+    pytest.skip(how_to_get)
 
 
 def unprivileged() -> dict[str, Any]:
@@ -180,9 +189,9 @@ class Database:
         self.server, self.name = server, name
         self.url = f"postgres://odw:{PASSWORD}@{server.address}/{name}"
 
-    def on(self, *servers: Postgres) -> str:
+    def at(self, *addresses: str) -> str:
         """Its URL, with these hosts."""
-        return self.url.replace(self.server.address, ",".join(server.address for server in servers))
+        return self.url.replace(self.server.address, ",".join(addresses))
 
     def run(self, statement: str) -> str:
         """Runs SQL behind the product's back. Its tables are in `odw_journal`, `odw_record` and `odw_market`."""

@@ -119,7 +119,7 @@ async def test_a_node_that_freezes_amid_a_long_answer_loses_the_lock(database, c
         await asyncio.gather(copy(from_node, to_server, 1 << 30), copy(from_server, to_node, 1 << 20))
 
     wire = await asyncio.start_server(carry, "127.0.0.1", 0)
-    url = database.url.replace(database.server.address, f"127.0.0.1:{wire.sockets[0].getsockname()[1]}")
+    url = database.at(f"127.0.0.1:{wire.sockets[0].getsockname()[1]}")
     start = asyncio.create_task(cluster.add("--journal", url, *cluster.stores[2:]))
     stuck = "pg_stat_activity WHERE wait_event = 'ClientWrite' AND datname = current_database()"
     try:
@@ -184,8 +184,7 @@ async def test_a_server_that_limits_statements_fails_no_backup(database, home, t
 
 async def test_a_silent_first_host_does_not_hide_the_second(database, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        hosts = f"127.0.0.1:{silent.getsockname()[1]},{database.server.address}"
-        url = database.url.replace(database.server.address, hosts) + "?connect_timeout=2"
+        url = database.at(f"127.0.0.1:{silent.getsockname()[1]}", database.server.address) + "?connect_timeout=2"
         async with Relay(tmp_path, stores=("--journal", url)) as relay:
             await relay.pair()
 

@@ -54,7 +54,7 @@ class Wire(contextlib.AsyncExitStack):
         server = await asyncio.start_server(self.carry, "127.0.0.1", 0)
         self.callback(server.close)
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        return self.database.url.replace(self.database.server.address, address)
+        return self.database.at(address)
 
     async def carry(self, from_node, to_node):
         from_server, to_server = await asyncio.open_connection(*self.database.server.address.split(":"))

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from client import Relay, deal, eventually
 from client.cluster import Cluster
-from client.postgres import PASSWORD, unprivileged
+from client.postgres import PASSWORD, go_without, unprivileged
 from client.process import free_address
 
 
@@ -18,7 +18,7 @@ async def pooled(postgres, mode):
     """The URL of a new database, through a pooler in this mode."""
     program = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
     if not program:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run `apt-get install pgbouncer`")
+        go_without("run `apt-get install pgbouncer`")
     address = free_address()
     host, port = address.split(":")
     users = postgres.put("users", f'"odw" "{PASSWORD}"'.encode())
@@ -40,7 +40,7 @@ pool_mode = {mode}
     with subprocess.Popen([program, "-q", postgres.put("pooler.ini", settings.encode())], **unprivileged()) as pooler:
         try:
             await eventually(is_up)
-            yield postgres.create().url.replace(postgres.address, address)
+            yield postgres.create().at(address)
         finally:
             pooler.kill()
 

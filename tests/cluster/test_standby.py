@@ -34,7 +34,7 @@ async def fall_behind(primary, standby):
 
 async def test_nodes_follow_a_failover_and_lose_nothing(postgres, journal, standby, tmp_path, home):
     postgres.wait_for_standbys()
-    async with Cluster(tmp_path, journal.on(standby, postgres), "--rate-limit", "0") as cluster:
+    async with Cluster(tmp_path, journal.at(standby.address, postgres.address), "--rate-limit", "0") as cluster:
         async with Load(await cluster.grow(3)) as load:
             await load.deals_go_on(30)
             await asyncio.to_thread(postgres.kill)
@@ -49,17 +49,17 @@ async def test_a_standby_that_is_behind_is_never_backed_up(postgres, journal, st
         await fall_behind(postgres, standby)
         await relay.pair()
         run = await home.run(
-            "relay", "backup", tmp_path / "old", "--data", relay.data, "--journal", journal.on(standby)
+            "relay", "backup", tmp_path / "old", "--data", relay.data, "--journal", journal.at(standby.address)
         )
         assert run.code > 0 and "it is a standby" in run.err, run
-        relay.stores = ("--journal", journal.on(standby, postgres))
+        relay.stores = ("--journal", journal.at(standby.address, postgres.address))
         journal.run(f"ALTER DATABASE {journal.name} SET default_transaction_read_only = on")
         checked = await home.run("--json", "relay", "check", "--data", await Carrier(relay, home).back_up())
         assert checked.reply["frames"] == 2
 
 
 async def test_a_promoted_standby_that_lacks_frames_gives_no_receipt_twice(postgres, journal, standby, tmp_path, home):
-    async with Relay(tmp_path, stores=("--journal", journal.on(postgres, standby))) as relay:
+    async with Relay(tmp_path, stores=("--journal", journal.at(postgres.address, standby.address))) as relay:
         taker, maker, conv = await relay.pair()
         await fall_behind(postgres, standby)
         lost = taker.frame(conv, "CHECKING", {})

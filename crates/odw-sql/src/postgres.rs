@@ -97,14 +97,14 @@ async fn answers(unanswered: Vec<Sent>) -> Outcome<()> {
 impl Postgres {
     /// Takes the first of the URL's hosts that will do.
     pub fn connect(url: &Url, schema: &Schema) -> Result<Self> {
-        let mut tries = url.hosts.iter().map(|host| Self::connect_to(host, url, schema));
+        let tls = url.tls().map(MakeRustlsConnect::new).map_err(|why| DiskError::at(url.to_string(), why))?;
+        let mut tries = url.hosts.iter().map(|host| Self::connect_to(host, tls.clone(), url.to_string(), schema));
         let first = tries.next().expect("a URL has a host");
         first.or_else(|why| tries.find(Result::is_ok).unwrap_or(Err(why)))
     }
 
-    fn connect_to(host: &Config, url: &Url, schema: &Schema) -> Result<Self> {
-        let (name, waker) = (url.to_string(), Arc::<OnceLock<Waker>>::default());
-        let connected = url.tls().and_then(|tls| within(CONNECT_WITHIN, host.connect(MakeRustlsConnect::new(tls))));
+    fn connect_to(host: &Config, tls: MakeRustlsConnect, name: String, schema: &Schema) -> Result<Self> {
+        let (connected, waker) = (within(CONNECT_WITHIN, host.connect(tls)), Arc::<OnceLock<Waker>>::default());
         let ((client, mut connection), wake) =
             (connected.map_err(|why| DiskError::at(&name, why))?, Arc::clone(&waker));
         let connection = DRIVER.spawn(async move {
